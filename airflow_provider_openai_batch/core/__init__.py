@@ -1,0 +1,1 @@
+"""The job itself. Nothing in here knows Airflow."""

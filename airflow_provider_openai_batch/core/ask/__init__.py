@@ -1,0 +1,1 @@
+"""Ask: turn rows, or ready-made lines, into requests."""

@@ -1,0 +1,1 @@
+"""Judge: what each result line means, and whether its row gets another attempt."""

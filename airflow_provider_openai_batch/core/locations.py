@@ -1,0 +1,60 @@
+"""Where a file is: a path on an fsspec file system."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import IO, Any, cast
+
+from airflow_provider_openai_batch.errors import ConfigurationError
+
+EXTRA_FOR_SCHEME = {
+    "s3": "s3",
+    "s3a": "s3",
+    "gs": "gcs",
+    "gcs": "gcs",
+    "abfs": "azure",
+    "abfss": "azure",
+    "az": "azure",
+}
+
+
+@dataclass(frozen=True)
+class Location:
+    fs: Any
+    path: str
+
+    def __truediv__(self, name: str) -> Location:
+        return Location(self.fs, posixpath.join(self.path, name))
+
+    def __str__(self) -> str:
+        return self.path if self.is_local else str(self.fs.unstrip_protocol(self.path))
+
+    @property
+    def is_local(self) -> bool:
+        return bool(getattr(self.fs, "local_file", False))
+
+    def open(self) -> IO[bytes]:
+        return cast("IO[bytes]", self.fs.open(self.path, "rb"))
+
+    def create(self) -> IO[bytes]:
+        """Open for writing, making folders as needed. An interrupted write leaves a partial file."""
+        if self.is_local:
+            self.fs.makedirs(posixpath.dirname(self.path), exist_ok=True)
+        return cast("IO[bytes]", self.fs.open(self.path, "wb"))
+
+
+Locate = Callable[[str], Location]
+"""Resolves a path or URI. Under Airflow it knows connections; elsewhere it is `locate`."""
+
+
+def locate(uri: str) -> Location:
+    import fsspec
+
+    try:
+        return Location(*fsspec.core.url_to_fs(uri))
+    except (ImportError, ValueError) as error:
+        scheme = uri.partition("://")[0]
+        hint = f" Install this package's `{EXTRA_FOR_SCHEME[scheme]}` extra." if scheme in EXTRA_FOR_SCHEME else ""
+        raise ConfigurationError(f"Can't open {scheme}:// paths: {error}.{hint}") from error

@@ -1,0 +1,1 @@
+"""Read sources and write destinations."""
