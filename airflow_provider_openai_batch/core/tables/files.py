@@ -1,0 +1,138 @@
+"""Find the files that a source names, and open them."""
+
+from __future__ import annotations
+
+import codecs
+import glob
+import gzip
+import io
+import os
+import posixpath
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import IO, Any, cast
+
+from airflow_provider_openai_batch.core.locations import Locate, Location
+from airflow_provider_openai_batch.errors import InputError, UnavailableError
+
+MAX_LINE_BYTES = 256 * 2**20
+"""Above the service's limit for a whole file, so a row that is merely too large to send can fail alone."""
+
+_BUFFER_BYTES = 2**20
+
+
+def source_uris(source: Any) -> list[str]:
+    """The paths, URIs and globs that `source` consists of."""
+    entries = source if isinstance(source, list | tuple) else [source]
+    for entry in entries:
+        # An ObjectStoragePath is not always a PathLike.
+        if not (isinstance(entry, str | os.PathLike) or hasattr(entry, "joinpath")):
+            raise InputError(
+                f"`source` must be a path, a URI, a list of them, a DataFrame or a SqlQuery, not {type(entry).__name__}."
+            )
+    uris = [os.fsdecode(entry) if isinstance(entry, os.DirEntry) else str(entry) for entry in entries]
+    if not uris or not all(uri.strip() for uri in uris):
+        raise InputError("`source` is empty. Give a path, a URI, a glob or a folder.")
+    return uris
+
+
+def find_files(source: Any, locate: Locate) -> list[Location]:
+    """Every file of a path, glob or folder, sorted, or of a list of them, in its order. Each file comes once."""
+    found: dict[str, Location] = {}
+    for uri in source_uris(source):
+        location = locate(uri)
+        with reading(location):
+            paths = _expand(location)
+        if not paths:
+            raise InputError(f"No file matches the source {location}. Check the path, and that it is there by now.")
+        for path in sorted(paths):
+            file = Location(location.fs, path)
+            found.setdefault(str(file), file)
+    return list(found.values())
+
+
+def _expand(location: Location) -> list[str]:
+    fs, path = location.fs, location.path
+    # An object store's cached listing may be older than the files.
+    fs.invalidate_cache()
+    if fs.isfile(path):
+        return [path]
+    if fs.isdir(path):
+        return _files_in(fs, path)
+    paths: list[str] = []
+    if glob.has_magic(path):
+        for match in fs.glob(path):
+            if not hidden_from_glob(match, path):
+                paths += _files_in(fs, match) if fs.isdir(match) else [match]
+    return paths
+
+
+def _files_in(fs: Any, folder: str) -> list[str]:
+    # Object stores list folder markers as files that end in a slash.
+    return [path for path in fs.find(folder) if not path.endswith("/") and not hidden_in_folder(path, folder)]
+
+
+def hidden_in_folder(path: str, folder: str) -> bool:
+    """Whether a folder's reader passes over it: dot files, markers such as `_SUCCESS`, and Excel's lock files."""
+    return any(part.startswith((".", "_", "~$")) for part in posixpath.relpath(path, folder).split("/"))
+
+
+def hidden_from_glob(path: str, pattern: str) -> bool:
+    """As in a shell, a wildcard skips hidden names, unless the pattern itself starts a name that way."""
+    asked = pattern.split("/")
+    fixed = next(index for index, part in enumerate(asked) if glob.has_magic(part))
+    marks = tuple(mark for mark in (".", "_", "~$") if not any(part.startswith(mark) for part in asked[fixed:]))
+    return any(part.startswith(marks) for part in path.split("/")[fixed:])
+
+
+def is_gzipped(location: Location) -> bool:
+    return location.path.lower().endswith(".gz")
+
+
+def suffix_of(location: Location) -> str:
+    """The suffix that names the format: `.csv` for `Tickets.CSV.gz`."""
+    return posixpath.splitext(location.path.lower().removesuffix(".gz"))[1]
+
+
+@contextmanager
+def reading(location: Location) -> Iterator[None]:
+    """Turn what a file system raises into our errors."""
+    try:
+        yield
+    except (gzip.BadGzipFile, zlib.error, EOFError) as error:
+        raise InputError(f"{location} is cut short, damaged or not gzipped. Export it again.") from error
+    except (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError) as error:
+        raise InputError(f"Can't read {location}: {error}. Check the path and its permissions.") from error
+    except OSError as error:
+        raise UnavailableError(f"Can't read {location}: {error}. Running again is safe.") from error
+
+
+@contextmanager
+def open_bytes(location: Location) -> Iterator[IO[bytes]]:
+    """The file's bytes, buffered, and unzipped if its suffix says so."""
+    with reading(location), ExitStack() as stack:
+        stream: Any = stack.enter_context(location.open())
+        if is_gzipped(location):
+            stream = stack.enter_context(gzip.GzipFile(fileobj=stream, mode="rb"))
+        yield cast("IO[bytes]", io.BufferedReader(stream, _BUFFER_BYTES))
+
+
+def line_too_long(location: Location, number: int) -> InputError:
+    return InputError(
+        f"{location}, line {number} is longer than the limit of {MAX_LINE_BYTES // 2**20} MiB. "
+        "Check that the file has one row a line."
+    )
+
+
+def read_lines(location: Location) -> Iterator[tuple[int, bytes]]:
+    """Each line that is not blank, with its number from 1 and without its line ending. Only `\\n` ends a line."""
+    with open_bytes(location) as stream:
+        for number, line in enumerate(iter(partial(stream.readline, MAX_LINE_BYTES + 1), b""), 1):
+            if len(line) > MAX_LINE_BYTES:
+                raise line_too_long(location, number)
+            if number == 1:
+                line = line.removeprefix(codecs.BOM_UTF8)
+            if line and not line.isspace():
+                yield number, line.rstrip(b"\r\n")
