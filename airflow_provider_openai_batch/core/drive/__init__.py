@@ -1,0 +1,1 @@
+"""Drive: decide the next steps of a job, and carry them out."""

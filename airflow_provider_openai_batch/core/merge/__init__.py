@@ -1,0 +1,1 @@
+"""Merge: join the answers to the snapshot, publish the table, and report."""

@@ -1,0 +1,69 @@
+"""Everything outside itself that a job touches."""
+
+from __future__ import annotations
+
+import secrets
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Protocol
+
+from airflow_provider_openai_batch.core import locations
+from airflow_provider_openai_batch.core.store.records import Job, Shard
+from airflow_provider_openai_batch.core.workspace import Folder
+
+if TYPE_CHECKING:
+    from airflow_provider_openai_batch.core.store.database import Store
+    from airflow_provider_openai_batch.core.store.transaction import Transaction
+
+Repair = Callable[[dict[str, Any], str], "dict[str, Any] | None"]
+"""Given a failed request's body and its `batch_error`, returns the body to try next, or `None` to leave it."""
+
+
+class Clock(Protocol):
+    def now(self) -> float: ...
+
+    def sleep(self, seconds: float, /) -> None: ...
+
+
+class SystemClock:
+    def now(self) -> float:
+        return time.time()
+
+    def sleep(self, seconds: float, /) -> None:
+        time.sleep(seconds)
+
+
+class OvertakenError(Exception):
+    """Another worker got there first. The step is dropped, and the job is looked at afresh."""
+
+
+@dataclass
+class Runtime:
+    store: Store
+    workspace: str
+    """Where new jobs go. A job that exists keeps its own."""
+    locate: locations.Locate = locations.locate
+    clock: Clock = field(default_factory=SystemClock)
+    new_id: Callable[[], str] = lambda: secrets.token_hex(8)
+    repair: Repair | None = None
+
+    def folder(self, job: Job) -> Folder:
+        return self.folder_at(job.workspace, job.id)
+
+    def folder_at(self, workspace: str, job_id: str) -> Folder:
+        return Folder(self.locate(workspace) / "jobs" / job_id)
+
+    def job(self, job_id: str) -> Job:
+        with self.store.read() as transaction:
+            return transaction.job(job_id)
+
+    @contextmanager
+    def changing(self, seen: Shard) -> Iterator[tuple[Transaction, Job, Shard]]:
+        """Claim a shard: change it and its job, provided that it has not moved on since it was `seen`."""
+        with self.store.write() as transaction:
+            shard = transaction.shard(seen.id)
+            if shard is None or (shard.state, shard.creates, shard.batch_id) != (seen.state, seen.creates, seen.batch_id):
+                raise OvertakenError
+            yield transaction, transaction.job(shard.job_id), shard

@@ -1,0 +1,1 @@
+"""Split: from a source to a snapshot and shards, and from shards to smaller ones."""

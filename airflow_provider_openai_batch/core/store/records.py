@@ -1,0 +1,358 @@
+"""What the store holds. Each record is stored as JSON, so a new field needs a default and no migration."""
+
+from __future__ import annotations
+
+from enum import StrEnum
+from typing import Any
+
+import msgspec
+
+from airflow_provider_openai_batch.core.ask.asker import AnswerShape
+from airflow_provider_openai_batch.core.count.plan import Plan
+from airflow_provider_openai_batch.core.count.prices import Rates
+from airflow_provider_openai_batch.core.options import Options
+
+ENDED = frozenset({"completed", "failed", "expired", "cancelled"})
+
+
+class Record(msgspec.Struct, kw_only=True):
+    pass
+
+
+class State(StrEnum):
+    PLANNED = "planned"
+    RESERVED = "reserved"
+    UPLOADED = "uploaded"
+    CREATING = "creating"
+    CREATED = "created"
+    COLLECTED = "collected"
+    REPLACED = "replaced"
+
+
+UNSENT = frozenset({State.PLANNED, State.RESERVED, State.UPLOADED})
+
+
+class Kind(StrEnum):
+    REQUESTS = "requests"
+    REUSED = "reused"
+    """Answers that another job paid for."""
+    ASIDE = "aside"
+    """Requests that can't be sent as they are."""
+    TWIN = "twin"
+    """A second batch for a shard, from a create that took effect long after its reply was lost."""
+    FOREIGN = "foreign"
+    """A batch that other code created. Its remote files are not ours to delete."""
+
+
+class Fate(StrEnum):
+    """What is next for a row without an answer."""
+
+    RETRY = "retry"
+    HELD = "held"
+    """Until someone clears resubmit."""
+    CANCELLED = "cancelled"
+    """Until someone resumes the job."""
+
+
+class Chore(StrEnum):
+    """What a shard needs next. It is indexed, so that a step reads only the shards that need something."""
+
+    SEND = "send"
+    WATCH = "watch"
+    REVIVE = "revive"
+    DELETE_INPUT = "delete_input"
+    DELETE_OUTPUT = "delete_output"
+    RETRY = "retry"
+    NONE = "none"
+
+
+class Shard(Record, kw_only=True, omit_defaults=True):
+    id: str
+    job_id: str
+    revision: str
+    """The partition whose row numbers its files use."""
+    path: str
+    """Of its lines and index in the job's folder, less the suffix."""
+    url: str
+    model: str
+    kind: Kind = Kind.REQUESTS
+    state: State = State.PLANNED
+    number: int = 0
+    """Counts up within the job, so a row's later attempt is in a shard with a higher number."""
+    position: int = 0
+    """In the job's own queue."""
+    root: bool = False
+    """Made by the partition step. Every request is in exactly one root."""
+    pilot: bool = False
+    attempt: int = 1
+
+    requests: int = 0
+    tokens: int = 0
+    size: int = 0
+    wanted: int = 0
+    """How many of its requests the revision `counted` still asks."""
+    counted: str = ""
+    estimate: float | None = None
+    ceiling: float | None = None
+    dearest: float | None = None
+    """The ceiling of its dearest request."""
+
+    account: str = ""
+    purse: str = ""
+    holding: bool = False
+    hold_until: float | None = None
+    reserved_at: float | None = None
+
+    uploads: int = 0
+    """Begun since its remote input was last deleted. More than `file_id` explains means that one may be lost."""
+    file_id: str | None = None
+    file_created_at: int = 0
+    """By the service's clock, which bounds how far back a look-up must list."""
+    creates: int = 0
+    intent_at: float | None = None
+    batch_id: str | None = None
+    past_batches: list[str] = []
+    status: str = ""
+    rows_done: int = 0
+    output_file_id: str | None = None
+    error_file_id: str | None = None
+    created_at: float | None = None
+    ended_at: float | None = None
+    cancelled_by: str = ""
+    """`job` or `person`, once a cancellation is intended or seen."""
+
+    due_at: float = 0.0
+    polled_at: float = 0.0
+    polls: int = 0
+    errors: int = 0
+    refusals: int = 0
+    mishaps: int = 0
+    """Creates that came to nothing for a passing reason."""
+
+    results: str | None = None
+    downloads: dict[str, str] = {}
+    cost: float | None = None
+    answered: int = 0
+    fates: dict[Fate, int] = {}
+    """Rows whose last attempt is in `results`, and has no answer."""
+    revived: list[Fate] = []
+    output_deleted: bool = False
+
+    @property
+    def in_flight(self) -> bool:
+        return self.state is State.CREATED and self.status not in ENDED
+
+    @property
+    def chore(self) -> Chore:
+        if self.state is State.PLANNED and (self.wanted or not self.counted):
+            return Chore.SEND
+        if self.state not in (State.PLANNED, State.COLLECTED, State.REPLACED):
+            return Chore.WATCH
+        if self.revived:
+            return Chore.REVIVE
+        if self.uploads or self.file_id:
+            return Chore.DELETE_INPUT
+        if (self.output_file_id or self.error_file_id) and not self.output_deleted and self.kind is not Kind.FOREIGN:
+            return Chore.DELETE_OUTPUT
+        return Chore.RETRY if Fate.RETRY in self.fates else Chore.NONE
+
+    @property
+    def charge(self) -> float:
+        """What it has cost, or may yet."""
+        if self.chore is Chore.WATCH:
+            return (self.estimate if self.ceiling is None else self.ceiling) or 0.0
+        return self.cost or 0.0
+
+    def holds(self, now: float) -> bool:
+        return self.holding and (self.hold_until is None or now < self.hold_until)
+
+    def requeue(self) -> None:
+        """Back to planned, keeping its upload."""
+        if self.batch_id:
+            self.past_batches = [*self.past_batches, self.batch_id]
+        self.state, self.holding = State.PLANNED, False
+        self.hold_until = self.intent_at = self.created_at = self.ended_at = None
+        self.batch_id = self.output_file_id = self.error_file_id = None
+        self.status = self.cancelled_by = ""
+        self.polls = self.errors = self.rows_done = 0
+
+
+class Revision(Record, kw_only=True):
+    """What one run of the partition step left. Paths are in the job's folder."""
+
+    id: str
+    fingerprint: str
+    snapshot: str
+    shape: AnswerShape
+    models: list[str]
+    rates: dict[str, Rates | None]
+    output_tokens: dict[str, int] = {}
+    """A guess at one answer's length, by model."""
+    carried: dict[str, str] = {}
+    """For each earlier revision, the file that maps its rows to ours."""
+    duplicates: str | None = None
+    """The file that maps a row to those that share its answer."""
+    key: list[str] = []
+    prefix: str = ""
+
+
+class Stop(Record, kw_only=True):
+    """Why nothing more is sent until a person resumes the job."""
+
+    error: str
+    message: str
+    at: float
+    cancels: bool = False
+    delivered: bool = False
+    """A task has failed on it, so a clear that follows is a reply to it."""
+
+
+class Usage(Record, kw_only=True, omit_defaults=True):
+    """All that the job was billed for."""
+
+    requests: int = 0
+    unusable: int = 0
+    input_tokens: int = 0
+    cached_tokens: int = 0
+    output_tokens: int = 0
+    reasoning_tokens: int = 0
+    cost: float = 0.0
+    saved_by_caching: float = 0.0
+    unpriced: bool = False
+
+
+class Failure(Record, kw_only=True):
+    """Rows that share a cause. `message` is set only if it can't be quoting one row."""
+
+    status: str
+    code: str
+    rows: int
+    message: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.rows:,} x {self.message or self.code}"
+
+
+class Trial(Record, kw_only=True, omit_defaults=True):
+    """First results since the job was last started, from which it decides whether to go on."""
+
+    good: int = 0
+    failures: list[Failure] = []
+
+    @property
+    def bad(self) -> int:
+        return sum(failure.rows for failure in self.failures)
+
+
+class Origin(Record, kw_only=True):
+    """The Airflow tasks that run a job."""
+
+    dag_id: str
+    run_id: str
+    task_id: str
+    map_index: int = -1
+
+
+class Job(Record, kw_only=True, omit_defaults=True):
+    id: str
+    name: str
+    workspace: str
+    options: Options
+    revision: Revision
+    plan: Plan
+    service: str = ""
+    account: str = ""
+    connection: str = ""
+    origin: Origin | None = None
+    sources: list[str] = []
+    destination: str | dict[str, str] | None = None
+
+    state: str = "planned"
+    """`planned`, `running`, `stopped`, `failed`, `done` or `pruned`."""
+    stop: Stop | None = None
+    created_at: float = 0.0
+    started_at: float | None = None
+    moved_at: float = 0.0
+    ended_at: float | None = None
+    shards: int = 0
+    committed: bool = False
+    """A shard was reserved at some time, so the job can no longer be planned from nothing."""
+
+    deletes_output: bool = False
+    retries: bool = False
+    repairs: bool = False
+    notifies: bool = False
+    approval: str | None = None
+    """The fingerprint that waits for a person's approval."""
+    approved: str | None = None
+
+    validated: list[str] = []
+    pilot_pending: bool = False
+    doubted_since: int | None = None
+    twins_checked: str = ""
+    twins: list[str] = []
+    told: list[str] = []
+    clears: dict[str, int] = {}
+    """For each task, a number that Airflow changes only when the task is cleared."""
+
+    settled: int = 0
+    """Requests of this revision that need no further attempt."""
+    running: int = 0
+    """Requests that batches have finished, and that are not yet collected."""
+    note: str = ""
+    usage: Usage = msgspec.field(default_factory=Usage)
+    trial: Trial = msgspec.field(default_factory=Trial)
+    report: dict[str, Any] | None = None
+
+    @property
+    def progress(self) -> tuple[int, int]:
+        """Requests done, and in all."""
+        total = self.plan.requests + self.plan.carried
+        return (total if self.state == "done" else max(0, min(self.settled + self.running, total))), total
+
+    def halt(self, error: type[Exception], message: str, now: float, *, cancels: bool = False) -> None:
+        """The first stop stands, unless a later one also cancels."""
+        if self.stop is None or (cancels and not self.stop.cancels):
+            self.stop = Stop(error=error.__name__, message=message, at=now, cancels=cancels)
+            self.state, self.note = "stopped", message
+
+
+class Lane(Record, kw_only=True, omit_defaults=True):
+    """One account's queue for one model. The lane with no model counts the account's batch creations."""
+
+    account: str
+    model: str
+    cap: int | None = None
+    """As the last job to reserve knew it; for display."""
+    learned_cap: int | None = None
+    learned_at: float = 0.0
+    refusals: int = 0
+    blocked_until: float = 0.0
+    moved_at: float = 0.0
+    batch_seconds: float | None = None
+    """A moving average of how long batches stay in flight."""
+    creations: dict[int, int] = {}
+    """By minute."""
+
+
+class Waiter(Record, kw_only=True):
+    """A job's place in a lane's queue."""
+
+    job_id: str
+    account: str
+    model: str
+    tokens: int
+    requests: int
+    priority: int
+    since: float
+    until: float
+
+
+class StoredAnswers(Record, kw_only=True):
+    """A file of usable answers, kept for reuse."""
+
+    uri: str
+    service: str
+    model: str
+    created_at: float
+    rows: int

@@ -1,0 +1,78 @@
+"""A job's files. Each is written once under a new name, and counts only when the store names it."""
+
+from __future__ import annotations
+
+import io
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO, TYPE_CHECKING, Any
+
+from airflow_provider_openai_batch.core.locations import Location
+from airflow_provider_openai_batch.errors import UnavailableError
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+class Folder:
+    def __init__(self, location: Location) -> None:
+        self.location = location
+
+    def create(self, path: str) -> IO[bytes]:
+        return (self.location / path).create()
+
+    def open(self, path: str) -> IO[bytes]:
+        return (self.location / path).open()
+
+    def write(self, path: str, table: pa.Table) -> None:
+        import pyarrow as pa
+
+        with self.create(path) as file:
+            with pa.ipc.new_file(file, table.schema) as writer:
+                writer.write_table(table)
+            if self.location.is_local:  # The remote copy is deleted next, so this one must outlive a power cut.
+                file.flush()
+                os.fsync(file.fileno())
+
+    def read(self, path: str, columns: list[str] | None = None) -> pa.Table:
+        return read_table(self.location / path, columns)
+
+
+class Nowhere(Folder):
+    """Drops what is written, for a plan that will not be run."""
+
+    def create(self, path: str) -> IO[bytes]:
+        return _Sink()
+
+    def write(self, path: str, table: pa.Table) -> None:
+        pass
+
+
+class _Sink(io.BytesIO):
+    def write(self, data: Any) -> int:
+        return len(data)
+
+    def writelines(self, lines: Any) -> None:
+        pass
+
+
+def read_table(location: Location, columns: list[str] | None = None) -> pa.Table:
+    import pyarrow as pa
+
+    with location.open() as file:
+        reader = pa.ipc.open_file(file)
+        if columns is None:
+            return reader.read_all()
+        wanted = [reader.schema.get_field_index(name) for name in columns]
+        return pa.ipc.open_file(file, options=pa.ipc.IpcReadOptions(included_fields=wanted)).read_all()
+
+
+@contextmanager
+def reporting_file_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UnavailableError(
+            f"A file can't be read or written: {error}. Nothing that was paid for is lost; run again to resume."
+        ) from error
