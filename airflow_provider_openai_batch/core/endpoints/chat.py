@@ -1,0 +1,79 @@
+"""`/v1/chat/completions`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import msgspec
+
+from airflow_provider_openai_batch.core.count.tokens import vocabulary_for
+from airflow_provider_openai_batch.core.endpoints.messages import REPLY_TOKENS, UNSEEN, add_messages, holds_files
+from airflow_provider_openai_batch.core.endpoints.replies import Check, Reply
+from airflow_provider_openai_batch.core.endpoints.tally import Body, Tally, whole
+from airflow_provider_openai_batch.core.endpoints.text import TextEndpoint, read_choices, read_text
+
+
+class Part(msgspec.Struct, gc=False):
+    text: str | None = None
+
+
+class Message(msgspec.Struct, gc=False):
+    content: str | list[Part] | None = None
+    refusal: str | None = None
+    tool_calls: list[Any] | None = None
+    function_call: dict[str, Any] | None = None
+
+
+class Choice(msgspec.Struct, gc=False):
+    index: int | None = None
+    message: Message | None = None
+    finish_reason: str | None = None
+
+    def read(self, check: Check) -> tuple[bytes, str | None]:
+        message = self.message or Message()
+        text = message.content
+        if isinstance(text, list):
+            text = "".join(part.text or "" for part in text)
+        calls = message.tool_calls or (message.function_call and [message.function_call])
+        return read_text(text, message.refusal, self.finish_reason, calls, check)
+
+
+class ChatReply(Reply, gc=False):
+    choices: tuple[Choice, ...] = ()
+
+    def read(self, check: Check) -> tuple[bytes, str | None]:
+        return self.choices[0].read(check) if len(self.choices) == 1 else read_choices(self.choices, check)
+
+
+class ChatEndpoint(TextEndpoint):
+    required = ("messages",)
+    limit_fields = ("max_completion_tokens", "max_tokens")
+    reply = ChatReply
+
+    def tally(self, body: Body) -> Tally:
+        model = str(body.get("model"))
+        limit = self.output_limit(body, whole(body, "n", 1) or 1)
+        tally = Tally(vocabulary_for(model), tokens=REPLY_TOKENS, output_limit=limit)
+        add_messages(tally, body.get("messages"), model)
+        for name in ("response_format", "tools", "functions", "tool_choice"):
+            tally.add(body.get(name))
+        return tally
+
+    def fault(self, body: Body) -> str | None:
+        if fault := super().fault(body):
+            return fault
+        messages = body["messages"]
+        if not isinstance(messages, list) or not all(isinstance(one, dict) and "role" in one for one in messages):
+            return "`body.messages` must be a list of objects, each with a `role`"
+        return None
+
+    def caveat(self, body: Body) -> str | None:
+        return UNSEEN if "web_search_options" in body or holds_files(body.get("messages")) else None
+
+    def answer_format(self, body: Body) -> dict[str, Any] | None:
+        given = body.get("response_format")
+        found = given.get("json_schema") if isinstance(given, dict) else None
+        return found if isinstance(found, dict) else None
+
+    def offers_tools(self, body: Body) -> bool:
+        return bool(body.get("tools") or body.get("functions"))

@@ -1,0 +1,104 @@
+"""What every endpoint provides. Importing an endpoint loads no table library and no vocabulary."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from airflow_provider_openai_batch.core.endpoints.tally import Body, Tally, totals
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from airflow_provider_openai_batch.core.ask.asker import AnswerShape
+    from airflow_provider_openai_batch.core.endpoints.replies import Reply
+
+Save = Callable[[str, bytes], str]
+"""Stores a file under a name, and gives its path."""
+
+
+class Columns(ABC):
+    """Turns stored answers into output columns. Endpoints that share a class share its columns."""
+
+    def __init__(self, shape: AnswerShape, save: Save) -> None:
+        self.shape = shape
+        self.save = save
+
+    @abstractmethod
+    def types(self) -> dict[str, pa.DataType]:
+        """Each column's name and type, in order."""
+
+    @abstractmethod
+    def arrays(self, answers: pa.Array, first_row: int) -> list[pa.Array]:
+        """One array a column, null where the answer is."""
+
+
+class Endpoint(ABC):
+    max_requests: ClassVar[int | None] = None
+    """Requests a shard, where the service's limit would give results too large to download well."""
+    max_inputs: ClassVar[int | None] = None
+    """Inputs a batch."""
+    max_enqueued_requests: ClassVar[int | None] = None
+    default_model: ClassVar[str | None] = None
+    """What the service uses if a body names none; `None` if it must name one."""
+    required: ClassVar[tuple[str, ...]] = ()
+    limit_fields: ClassVar[tuple[str, ...]] = ()
+    """The keys that may hold the output limit, the preferred one first."""
+    typical_output_tokens: ClassVar[int] = 0
+    reply: ClassVar[type[Reply]]
+    columns: ClassVar[type[Columns]]
+
+    def __init__(self, url: str) -> None:
+        self.url = url
+
+    @abstractmethod
+    def tally(self, body: Body) -> Tally:
+        """What the request will be billed for. It takes any JSON object, however wrong."""
+
+    def count(self, body: Body) -> tuple[int, int, int]:
+        """Input tokens (never under the billed count), inputs, and the most output tokens (-1 for no limit)."""
+        return self.count_each([body])[0]
+
+    def count_each(self, bodies: Iterable[Body]) -> list[tuple[int, int, int]]:
+        """`count` for many bodies, tokenizing each distinct text once."""
+        tallies = [self.tally(body) for body in bodies]
+        return [
+            (tokens, tally.inputs, tally.output_limit) for tokens, tally in zip(totals(tallies), tallies, strict=True)
+        ]
+
+    def output_limit_field(self, body: Body) -> str | None:
+        """The key to raise after an answer that ended on length; `None` if the body sets no limit."""
+        for name in self.limit_fields:
+            if type(body.get(name)) is int:
+                return name
+        return None
+
+    def fault(self, body: Body) -> str | None:
+        """Why the service would reject the body, in words that quote none of it."""
+        for name in self.required:
+            if body.get(name) in (None, "", []):
+                return f"`body.{name}` is missing or empty"
+        for name in ("stream", "background"):
+            if body.get(name):
+                return f"`body.{name}` can't be used in a batch"
+        for name in (*self.limit_fields, "n"):
+            number = body.get(name)
+            if number is not None and not (type(number) is int and 0 <= number < 2**31):
+                return f"`body.{name}` must be a whole number, under two billion"
+        return None
+
+    def caveat(self, body: Body) -> str | None:
+        """What the plan should say about a body that can be sent."""
+        return None
+
+    def answer_format(self, body: Body) -> dict[str, Any] | None:
+        """The part of the body that holds the answer's `schema`, and `strict`."""
+        return None
+
+    def offers_tools(self, body: Body) -> bool:
+        return False
+
+    def asks_for_many(self, body: Body) -> bool:
+        """Whether the reply holds several answers."""
+        return False

@@ -1,0 +1,80 @@
+"""`/v1/images/generations` and `/v1/images/edits`. A stored answer is a MessagePack list of images, or their URLs."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from airflow_provider_openai_batch.core.count.tokens import O200K
+from airflow_provider_openai_batch.core.endpoints.arrays import array_of
+from airflow_provider_openai_batch.core.endpoints.endpoint import Columns, Endpoint
+from airflow_provider_openai_batch.core.endpoints.messages import as_list
+from airflow_provider_openai_batch.core.endpoints.replies import Check, Reply, empty
+from airflow_provider_openai_batch.core.endpoints.tally import Body, Tally, whole
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+_PROMPT_TOKENS = 10
+# An image to edit, at high fidelity.
+_INPUT_IMAGE_TOKENS = 8_000
+_SUFFIXES = {b"\xff\xd8": "jpg", b"RI": "webp"}
+
+
+class Image(msgspec.Struct, gc=False):
+    b64_json: bytes | None = None
+    url: str | None = None
+
+
+class ImagesReply(Reply, gc=False):
+    data: tuple[Image, ...] = ()
+
+    def read(self, check: Check) -> tuple[bytes, str | None]:
+        images = [found for image in self.data if (found := image.b64_json or image.url)]
+        if not images:
+            raise empty()
+        return msgspec.msgpack.encode(images), None
+
+
+class ImageColumns(Columns):
+    def types(self) -> dict[str, pa.DataType]:
+        import pyarrow as pa
+
+        return {"image": pa.list_(pa.string()) if self.shape.many_inputs else pa.string()}
+
+    def arrays(self, answers: pa.Array, first_row: int) -> list[pa.Array]:
+        paths = [self._paths(answer.as_py(), row) for row, answer in enumerate(answers, first_row)]
+        cells = paths if self.shape.many_inputs else [found and found[0] for found in paths]
+        return [array_of(cells, self.types()["image"])]
+
+    def _paths(self, answer: bytes | None, row: int) -> list[str] | None:
+        if answer is None:
+            return None
+        return [
+            image
+            if isinstance(image, str)
+            else self.save(f"{row:09d}-{number}.{_SUFFIXES.get(image[:2], 'png')}", image)
+            for number, image in enumerate(msgspec.msgpack.decode(answer))
+        ]
+
+
+class ImagesEndpoint(Endpoint):
+    # Each image counts as an input, and is a few MB of base64.
+    max_requests = 50
+    max_inputs = 50
+    default_model = ""
+    required = ("prompt",)
+    typical_output_tokens = 4_000
+    reply = ImagesReply
+    columns = ImageColumns
+
+    def tally(self, body: Body) -> Tally:
+        given = sum(len(as_list(body.get(name))) for name in ("images", "image", "mask"))
+        tokens = _PROMPT_TOKENS + given * _INPUT_IMAGE_TOKENS
+        tally = Tally(O200K, tokens=tokens, inputs=whole(body, "n", 1) or 1, output_limit=-1)
+        tally.add(body.get("prompt"))
+        return tally
+
+    def asks_for_many(self, body: Body) -> bool:
+        return whole(body, "n", 1) > 1

@@ -1,0 +1,121 @@
+"""What the endpoints that answer in text share. A stored answer is the text in UTF-8, or empty for a tool call."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Protocol
+
+import msgspec
+
+from airflow_provider_openai_batch.core.endpoints.arrays import array_of
+from airflow_provider_openai_batch.core.endpoints.endpoint import Columns, Endpoint, Save
+from airflow_provider_openai_batch.core.endpoints.replies import Check, Unusable, empty
+from airflow_provider_openai_batch.core.endpoints.tally import MOST_TOKENS, Body, whole
+from airflow_provider_openai_batch.core.judge.causes import Cause
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from airflow_provider_openai_batch.core.ask.asker import AnswerShape
+
+# No UTF-8 text starts with this byte, so it marks a JSON list of several choices.
+_SEVERAL = b"\xff"
+
+
+class Choice(Protocol):
+    @property
+    def index(self) -> int | None: ...
+
+    def read(self, check: Check) -> tuple[bytes, str | None]: ...
+
+
+def read_text(
+    text: str | None, refusal: str | None, ending: str | None, calls: Any, check: Check
+) -> tuple[bytes, str | None]:
+    """One choice's answer and tool calls. `ending` is its finish reason."""
+    if refusal:
+        raise Unusable(Cause.REFUSED, "refusal", f"The model refused: {refusal}")
+    if ending == "content_filter":
+        raise Unusable(Cause.REFUSED, "content_filter", "A content filter stopped the answer.")
+    if ending == "length":
+        raise Unusable(Cause.CUT_SHORT, "length", "The answer was cut short at the output limit.")
+    listed = msgspec.json.encode(calls).decode() if calls else None
+    try:
+        if not text or text.isspace():
+            raise empty()
+        answer = text.encode()
+        if check:
+            check(answer)
+    except Unusable:
+        if not listed:
+            raise
+        answer = b""
+    return answer, listed
+
+
+def read_choices(choices: Sequence[Choice], check: Check) -> tuple[bytes, str | None]:
+    """Several choices are usable if one is. The others are null."""
+    texts: list[str | None] = []
+    calls: list[Any] = []
+    failure = empty()
+    for choice in sorted(choices, key=lambda choice: choice.index or 0):
+        try:
+            answer, listed = choice.read(check)
+        except Unusable as unusable:
+            answer, listed, failure = b"", None, unusable
+        texts.append(answer.decode() or None)
+        calls += msgspec.json.decode(listed or "[]")
+    if not calls and not any(texts):
+        raise failure
+    return _SEVERAL + msgspec.json.encode(texts), msgspec.json.encode(calls).decode() if calls else None
+
+
+def _choices(answer: bytes) -> list[bytes | None]:
+    if answer.startswith(_SEVERAL):
+        return [text and text.encode() for text in msgspec.json.decode(answer[1:])]
+    return [answer or None]
+
+
+class TextColumns(Columns):
+    """`answer`, or one column for each field of the schema. With several choices, `answer` is a list."""
+
+    def __init__(self, shape: AnswerShape, save: Save) -> None:
+        import pyarrow as pa
+
+        from airflow_provider_openai_batch.core.endpoints.typed import TypedAnswers
+
+        super().__init__(shape, save)
+        self.typed = None if shape.schema is None else TypedAnswers(shape.schema)
+        self.kind = self.typed.kind if self.typed else pa.string()
+        self.spread = pa.types.is_struct(self.kind) and not shape.many_inputs
+
+    def types(self) -> dict[str, pa.DataType]:
+        import pyarrow as pa
+
+        if self.spread:
+            return {field.name: field.type for field in self.kind}
+        return {"answer": pa.list_(self.kind) if self.shape.many_inputs else self.kind}
+
+    def arrays(self, answers: pa.Array, first_row: int) -> list[pa.Array]:
+        stored = answers.to_pylist()
+        if self.shape.many_inputs:
+            values = [None if answer is None else self._values(_choices(answer)) for answer in stored]
+            return [array_of(values, self.types()["answer"])]
+        first = [_choices(answer)[0] if answer and answer[0] == _SEVERAL[0] else answer or None for answer in stored]
+        column = array_of(self._values(first), self.kind)
+        return column.flatten() if self.spread else [column]
+
+    def _values(self, texts: list[bytes | None]) -> list[Any]:
+        return self.typed.values(texts) if self.typed else texts
+
+
+class TextEndpoint(Endpoint):
+    columns = TextColumns
+    typical_output_tokens = 200
+
+    def output_limit(self, body: Body, choices: int = 1) -> int:
+        limit = max(whole(body, name, -1) for name in self.limit_fields)
+        return -1 if limit < 0 else min(limit * choices, MOST_TOKENS)
+
+    def asks_for_many(self, body: Body) -> bool:
+        return whole(body, "n", 1) > 1
