@@ -15,7 +15,7 @@ from functools import partial
 from typing import IO, Any, cast
 
 from airflow_provider_openai_batch.core.locations import Locate, Location
-from airflow_provider_openai_batch.errors import InputError, UnavailableError
+from airflow_provider_openai_batch.errors import ConfigurationError, InputError, UnavailableError
 
 MAX_LINE_BYTES = 256 * 2**20
 """Above the service's limit for a whole file, so a row that is merely too large to send can fail alone."""
@@ -23,12 +23,16 @@ MAX_LINE_BYTES = 256 * 2**20
 _BUFFER_BYTES = 2**20
 
 
+def is_path(value: Any) -> bool:
+    # An ObjectStoragePath is not always a PathLike.
+    return isinstance(value, str | os.PathLike) or hasattr(type(value), "joinpath")
+
+
 def source_uris(source: Any) -> list[str]:
     """The paths, URIs and globs that `source` consists of."""
     entries = source if isinstance(source, list | tuple) else [source]
     for entry in entries:
-        # An ObjectStoragePath is not always a PathLike.
-        if not (isinstance(entry, str | os.PathLike) or hasattr(entry, "joinpath")):
+        if not is_path(entry):
             raise InputError(
                 f"`source` must be a path, a URI, a list of them, a DataFrame or a SqlQuery, not {type(entry).__name__}."
             )
@@ -136,3 +140,9 @@ def read_lines(location: Location) -> Iterator[tuple[int, bytes]]:
                 line = line.removeprefix(codecs.BOM_UTF8)
             if line and not line.isspace():
                 yield number, line.rstrip(b"\r\n")
+
+
+def missing_extra(extra: str, purpose: str) -> ConfigurationError:
+    return ConfigurationError(
+        f"{purpose} needs the `{extra}` extra: pip install 'airflow-provider-openai-batch[{extra}]'."
+    )

@@ -29,8 +29,8 @@ class TableSource(Protocol):
 
 @runtime_checkable
 class TableDestination(Protocol):
-    def check(self, schema: pa.Schema, key: Sequence[str]) -> None:
-        """Raise now, before anything is spent, if a table of this schema could not be written."""
+    def check(self, schema: pa.Schema, key: Sequence[str], rows: int | None = None) -> None:
+        """Raise now, before anything is spent, if a table of this schema and length could not be written."""
 
     def write(
         self, schema: pa.Schema, tables: Iterable[pa.Table], key: Sequence[str], untrusted: Sequence[str]

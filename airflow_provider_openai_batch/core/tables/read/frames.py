@@ -1,0 +1,88 @@
+"""Read a pandas DataFrame."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from airflow_provider_openai_batch.core.tables.columns import distinct_names
+from airflow_provider_openai_batch.core.tables.protocols import Chunk
+from airflow_provider_openai_batch.core.tables.read.arrow import open_table
+from airflow_provider_openai_batch.core.tables.read.parts import Part
+from airflow_provider_openai_batch.core.tables.read.values import (
+    MAX_DEPTH,
+    Shape,
+    TooDeepError,
+    mended,
+    to_array,
+    valid_text,
+)
+from airflow_provider_openai_batch.errors import InputError
+
+
+def open_frame(frame: Any) -> Part:
+    """A named index comes first, unless a column repeats it."""
+    index = [
+        (name, frame.index.get_level_values(level).to_series())
+        for level, name in enumerate(frame.index.names)
+        if name is not None
+    ]
+    columns = [(name, values) for name, values in index if not _repeats(frame, name, values)] + list(frame.items())
+    names = distinct_names([valid_text(_name(label)) for label, _ in columns])
+    faults: dict[int, str] = {}
+    arrays = [_array(values, name, faults) for name, (_, values) in zip(names, columns, strict=True)]
+    part = open_table(pa.Table.from_arrays(arrays, names=names), "DataFrame")
+
+    def chunks() -> Iterator[Chunk]:
+        first = 0
+        for chunk in part.chunks():
+            rows = range(first, first + chunk.table.num_rows)
+            chunk.faults |= {row - first: faults[row] for row in rows if row in faults} if faults else {}
+            first = rows.stop
+            yield chunk
+
+    return Part(part.name, part.schema, chunks)
+
+
+def _name(label: Any) -> str:
+    return "_".join(str(level) for level in label if level != "") if isinstance(label, tuple) else str(label)
+
+
+def _repeats(frame: Any, name: Any, values: Any) -> bool:
+    return any(label == name and column.array.equals(values.array) for label, column in frame.items())
+
+
+def _array(series: Any, name: str, faults: dict[int, str]) -> Any:
+    if series.dtype != object:
+        try:
+            return pa.array(series, from_pandas=True)
+        except (pa.ArrowException, UnicodeError, TypeError):
+            pass
+    # Arrow's own guess for Python objects follows the first value: it would cut a datetime that comes after a date.
+    values = [None if missing else value for value, missing in zip(series.tolist(), series.isna(), strict=True)]
+    shape = Shape()
+    try:
+        if set(map(type, values)) - {str, type(None)}:
+            values = mended([_builtin(value) for value in values], name, faults)
+        shape.add(values)
+    except (TooDeepError, RecursionError):
+        raise InputError(f"The column {name!r} is nested deeper than the limit of {MAX_DEPTH} levels.") from None
+    return to_array(values, shape.arrow_type(), name, faults)
+
+
+def _builtin(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _builtin(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_builtin(item) for item in value]
+    if hasattr(value, "to_pydatetime"):
+        return value.to_pydatetime() if value == value else None
+    if hasattr(value, "tolist"):
+        return (
+            str(value)
+            if getattr(value, "dtype", None) is not None and value.dtype.kind in "mM"
+            else _builtin(value.tolist())
+        )
+    return value

@@ -1,0 +1,87 @@
+"""Put the files of one source under one schema."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import pyarrow as pa
+
+from airflow_provider_openai_batch.core.tables.arrays import empty_table, is_text
+from airflow_provider_openai_batch.core.tables.columns import fold, require_columns
+from airflow_provider_openai_batch.core.tables.protocols import Chunk
+from airflow_provider_openai_batch.core.tables.read.parts import Part
+from airflow_provider_openai_batch.errors import InputError
+
+
+def union(parts: Sequence[Part], named: Sequence[str]) -> Iterator[Chunk]:
+    """The rows of each part in turn. Columns are matched by name, and one that a file lacks is null there."""
+    parts = [part for part in parts if part.schema.names]
+    kinds: dict[str, pa.DataType] = (
+        {} if parts else {name: pa.string() for name in {fold(n): n for n in named}.values()}
+    )
+    renamed = []
+    for part in parts:
+        try:
+            require_columns(named, part.schema.names)
+        except InputError as error:
+            raise InputError(f"{part.name}: {error}") from None
+        renamed.append(_common_names(part.schema.names, list(kinds)))
+        for name, field in zip(renamed[-1], part.schema, strict=True):
+            kinds[name] = _wider(kinds.get(name, field.type), field.type, name, part)
+    schema = pa.schema((name, pa.string() if kind == pa.null() else kind) for name, kind in kinds.items())
+    empty = True
+    for part, names in zip(parts, renamed, strict=True):
+        for chunk in part.chunks():
+            empty = False
+            yield Chunk(_conformed(chunk.table.rename_columns(names), schema, part), chunk.place, chunk.faults)
+    if empty:
+        yield Chunk(empty_table(schema), lambda row: "the source")
+
+
+def _common_names(names: list[str], known: list[str]) -> list[str]:
+    own = set(names)
+    free = {fold(name): name for name in known if name not in own}
+    taken = set(known)
+    return [name if name in taken else free.pop(fold(name), name) for name in names]
+
+
+def _wider(known: pa.DataType, new: pa.DataType, name: str, part: Part) -> pa.DataType:
+    if known == new:
+        return known
+    pair = [kind.value_type if pa.types.is_dictionary(kind) else kind for kind in (known, new)]
+    # One export's ids are all digits, and the next one's are not.
+    if any(map(is_text, pair)) and any(map(pa.types.is_integer, pair)):
+        return next(filter(is_text, pair))
+    try:
+        return pa.unify_schemas([pa.schema([(name, kind)]) for kind in pair], promote_options="permissive")[0].type
+    except pa.ArrowException:
+        raise InputError(
+            f"The column {name!r} is {new} in {part.name}, but {known} in the files before it. Give it one type."
+        ) from None
+
+
+def _conformed(table: pa.Table, schema: pa.Schema, part: Part) -> pa.Table:
+    columns = []
+    present = dict(zip(table.column_names, table.columns, strict=True))
+    for field in schema:
+        column = present.get(field.name)
+        try:
+            if column is None:
+                column = pa.nulls(table.num_rows, field.type)
+            elif column.type != field.type:
+                column = _cast_exactly(column, field.type)
+        except pa.ArrowException:
+            raise InputError(
+                f"The column {field.name!r} of {part.name} can't be held as {field.type}, which the other files "
+                "need, without changing a value. Give it one type."
+            ) from None
+        columns.append(column)
+    return pa.Table.from_arrays(columns, schema=schema)
+
+
+def _cast_exactly(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
+    cast = column.cast(kind)
+    # Arrow's safe cast checks integers, but rounds decimals.
+    if pa.types.is_decimal(column.type) and not cast.cast(column.type).equals(column):
+        raise pa.ArrowInvalid
+    return cast

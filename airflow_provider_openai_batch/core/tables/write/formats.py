@@ -1,0 +1,85 @@
+"""Write Parquet, CSV, TSV and JSON Lines to an open stream."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import IO
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from airflow_provider_openai_batch.core.tables.arrays import is_bytes, is_text, literal, make_array
+from airflow_provider_openai_batch.core.tables.write.text import as_text, content_of, joined, json_objects, storage
+
+_GROUP_BYTES = 32 * 2**20
+_BATCH_BYTES = 2 * 2**20
+
+_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+_FORMULA_START = r"^(\s*[=+\-@]|[\t\r])"
+_ACTIVE_FORMULA = r"(?s)^\s*(=.|[+\-@].*([A-Za-z][\w.]*\(|\|.*!))"
+"""Starts with `=`, or with a sign and then calls a function or a program. Not `-5`, `+44 20 7946` or `@name hello`."""
+
+
+def write_parquet(stream: IO[bytes], schema: pa.Schema, tables: Iterable[pa.Table], untrusted: Sequence[str]) -> None:
+    with pq.ParquetWriter(stream, schema, compression="zstd") as writer:
+        group: list[pa.Table] = []
+        size = 0
+        for table in tables:
+            group.append(table)
+            size += table.nbytes
+            if size >= _GROUP_BYTES:
+                writer.write_table(pa.concat_tables(group))
+                group, size = [], 0
+        if group:
+            writer.write_table(pa.concat_tables(group))
+
+
+def batches(tables: Iterable[pa.Table]) -> Iterator[pa.RecordBatch]:
+    """Small pieces, since making text of one takes several times its size."""
+    for table in tables:
+        rows = max(1, _BATCH_BYTES * table.num_rows // max(table.nbytes, 1))
+        yield from (batch for batch in table.to_batches(max(rows, 16)) if batch.num_rows)
+
+
+def write_jsonl(stream: IO[bytes], schema: pa.Schema, tables: Iterable[pa.Table], untrusted: Sequence[str]) -> None:
+    for batch in batches(tables):
+        stream.write(content_of(json_objects(schema.names, batch.columns, batch.num_rows, end="}\n")))
+
+
+def write_delimited(
+    delimiter: str, stream: IO[bytes], schema: pa.Schema, tables: Iterable[pa.Table], untrusted: Sequence[str]
+) -> None:
+    names = _cells(make_array(schema.names, pa.string()), untrusted=False)
+    stream.write((delimiter.join(names.to_pylist()) + "\n").encode())
+    for batch in batches(tables):
+        cells = [_cells(batch.column(index), name in untrusted) for index, name in enumerate(schema.names)]
+        lines = pc.binary_join_element_wise(*cells[:-1], joined(cells[-1], "\n"), literal(delimiter))
+        stream.write(content_of(lines))
+
+
+def _cells(column: pa.Array, untrusted: bool) -> pa.Array:
+    column = storage(column)
+    text = as_text(column)
+    if is_text(column.type) or is_bytes(column.type) or pa.types.is_nested(column.type):
+        if is_text(column.type):
+            text = _defused(text, untrusted)
+        text = _quoted(text)
+    return pc.coalesce(text, literal("")) if text.null_count else text
+
+
+def _defused(text: pa.Array, untrusted: bool) -> pa.Array:
+    """With an apostrophe before what a spreadsheet would run. A source's cells are changed as seldom as is safe."""
+    risky = pc.match_substring_regex(text, _FORMULA_START if untrusted else _ACTIVE_FORMULA)
+    if not risky.true_count:
+        return text
+    return pc.if_else(pc.and_not(risky, pc.match_substring_regex(text, _NUMBER)), joined("'", text), text)
+
+
+def _quoted(text: pa.Array) -> pa.Array:
+    # A spreadsheet may split on another delimiter than ours, and so start a cell in the middle of this one.
+    needed = pc.match_substring_regex(text, '^$|[",;\t\r\n]')
+    if not needed.true_count:
+        return text
+    escaped = pc.replace_substring(text, '"', '""') if b'"' in content_of(text).to_pybytes() else text
+    return pc.if_else(needed, joined('"', escaped, '"'), text)

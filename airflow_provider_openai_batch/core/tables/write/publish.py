@@ -1,0 +1,87 @@
+"""Make a file appear whole or not at all."""
+
+from __future__ import annotations
+
+import errno
+import os
+import posixpath
+import shutil
+import tempfile
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import IO
+
+from airflow_provider_openai_batch.core.locations import EXTRA_FOR_SCHEME, Location
+from airflow_provider_openai_batch.errors import InputError, UnavailableError
+
+
+@contextmanager
+def _writing(location: Location) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, NotImplementedError) as error:
+        final = (PermissionError, FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError)
+        if isinstance(error, (*final, NotImplementedError)) or error.errno in (errno.EROFS, errno.ENAMETOOLONG):
+            raise InputError(f"Can't write {location}: {error}. Check the path and its permissions.") from error
+        raise UnavailableError(f"Can't write {location}: {error}. Running again is safe.") from error
+
+
+@contextmanager
+def _draft(location: Location) -> Iterator[Location]:
+    """A name beside the file, which readers of the folder pass over."""
+    draft = Location(location.fs, posixpath.join(posixpath.dirname(location.path), f".{uuid.uuid4().hex}.tmp"))
+    try:
+        yield draft
+    finally:
+        with suppress(OSError, NotImplementedError):
+            draft.fs.rm_file(draft.path)
+
+
+def check_writable(location: Location) -> None:
+    with _writing(location), _draft(location) as draft:
+        if location.fs.isdir(location.path):
+            raise InputError(f"The destination {location} is a folder. Give the name of a file.")
+        if location.is_local:
+            # This finds a name that is too long.
+            with suppress(FileNotFoundError):
+                os.stat(location.path)
+        draft.create().close()
+
+
+@contextmanager
+def publishing(location: Location) -> Iterator[IO[bytes]]:
+    """A stream whose bytes replace the file once the block ends without an error."""
+    with _writing(location), (_replacing if location.is_local else _uploading)(location) as stream:
+        yield stream
+
+
+@contextmanager
+def _replacing(location: Location) -> Iterator[IO[bytes]]:
+    path = os.path.realpath(location.path)
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    with _draft(Location(location.fs, path)) as draft:
+        with open(draft.path, "wb") as stream:
+            with suppress(OSError):
+                shutil.copymode(path, draft.path)
+            yield stream
+            stream.flush()
+            os.fsync(stream.fileno())
+        os.replace(draft.path, path)
+
+
+@contextmanager
+def _uploading(location: Location) -> Iterator[IO[bytes]]:
+    # Closing a remote file commits what it has, even after an error, so the bytes gather on the local disk first.
+    fs = location.fs
+    with tempfile.NamedTemporaryFile() as stream:
+        yield stream
+        stream.flush()
+        if str(location).partition("://")[0] in EXTRA_FOR_SCHEME:
+            # An object appears only when its upload is complete.
+            fs.put_file(stream.name, location.path)
+        else:
+            with _draft(location) as draft:
+                fs.makedirs(posixpath.dirname(draft.path), exist_ok=True)
+                fs.put_file(stream.name, draft.path)
+                fs.mv(draft.path, location.path)

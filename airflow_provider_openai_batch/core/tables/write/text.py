@@ -1,0 +1,128 @@
+"""Turn a column of any type into text, a whole column at a time."""
+
+from __future__ import annotations
+
+import base64
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from airflow_provider_openai_batch.core.tables.arrays import is_bytes, is_list, is_text, literal, make_array
+
+_ESCAPES = {"\\": "\\\\", '"': '\\"', "\n": "\\n", "\r": "\\r", "\t": "\\t"}
+_RARE_ESCAPES = {
+    chr(code): f"\\u{code:04x}" for code in [*range(32), 0x85, 0x2028, 0x2029] if chr(code) not in _ESCAPES
+}
+"""JSON allows the last three unescaped, but many programs split lines on them."""
+
+
+def storage(array: pa.Array) -> pa.Array:
+    """The values themselves, without a dictionary or an extension type round them."""
+    if pa.types.is_dictionary(array.type):
+        return storage(array.dictionary_decode())
+    if array.type == pa.uuid():
+        return make_array([value and str(value) for value in array.to_pylist()], pa.string())
+    return storage(array.storage) if isinstance(array, pa.ExtensionArray) else array
+
+
+def as_text(array: pa.Array) -> pa.Array:
+    """Nested values as JSON, bytes as base64, times as ISO 8601 and durations as seconds. Nulls stay."""
+    array = storage(array)
+    kind = array.type
+    if pa.types.is_nested(kind):
+        return pc.if_else(array.is_valid(), as_json(array), pa.nulls(1, pa.string())[0])
+    if is_bytes(kind):
+        encoded = [None if value is None else base64.b64encode(value).decode() for value in array.to_pylist()]
+        return make_array(encoded, pa.string())
+    if pa.types.is_duration(kind):
+        digits = {"s": 0, "ms": 3, "us": 6, "ns": 9}[kind.unit]
+        seconds = array.cast(pa.int64()).cast(pa.decimal128(38, 0)).view(pa.decimal128(38, digits))
+        return _trimmed(as_text(seconds))
+    if pa.types.is_decimal(kind):
+        # Arrow writes a small decimal with an exponent.
+        return make_array([None if value is None else f"{value:f}" for value in array.to_pylist()], pa.string())
+    text = array.cast(pa.string())
+    if pa.types.is_timestamp(kind):
+        text = pc.replace_substring(text, " ", "T")
+        if kind.tz:
+            text = pc.replace_substring_regex(text, r"([+-]\d\d)(\d\d)$", r"\1:\2")
+    return _trimmed(text) if pa.types.is_timestamp(kind) or pa.types.is_time(kind) else text
+
+
+def _trimmed(text: pa.Array) -> pa.Array:
+    return pc.replace_substring_regex(text, r"\.0+($|[Z+-])", r"\1")
+
+
+def as_json(array: pa.Array) -> pa.Array:
+    """Each value as JSON. NaN and the infinities, which JSON lacks, are null."""
+    array = storage(array)
+    kind = array.type
+    if pa.types.is_struct(kind):
+        text = pc.if_else(array.is_valid(), json_objects(kind.names, array.flatten(), len(array)), literal("null"))
+    elif pa.types.is_map(kind):
+        entries = array.cast(pa.list_(pa.struct([kind.key_field, kind.item_field])))
+        keys, items = entries.flatten().flatten()
+        text = _enclosed(entries, joined(_quoted(as_text(keys)), ":", as_json(items)), "{}")
+    elif is_list(kind):
+        text = _enclosed(array, as_json(array.flatten()), "[]")
+    elif pa.types.is_nested(kind):
+        raise pa.ArrowNotImplementedError(str(kind))
+    elif pa.types.is_floating(kind):
+        text = pc.if_else(pc.is_finite(array.cast(pa.float64())), as_text(array), literal("null"))
+        if kind == pa.float64():
+            # A reader would take a column of whole numbers for integers.
+            text = pc.if_else(pc.match_substring_regex(text, "[.en]"), text, joined(text, ".0"))
+    elif is_text(kind):
+        text = _quoted(as_text(array))
+    elif (
+        pa.types.is_integer(kind)
+        or pa.types.is_boolean(kind)
+        or pa.types.is_decimal(kind)
+        or pa.types.is_duration(kind)
+    ):
+        text = as_text(array)
+    else:
+        text = joined('"', as_text(array), '"')
+    return pc.coalesce(text, literal("null")) if text.null_count else text
+
+
+def json_objects(names: list[str], columns: list[pa.Array], rows: int, end: str = "}") -> pa.Array:
+    if not names:
+        return pa.repeat(literal("{" + end), rows)
+    pieces: list[Any] = []
+    for name, column in zip(names, columns, strict=True):
+        pieces += [("," if pieces else "{") + msgspec.json.encode(name).decode() + ":", as_json(column)]
+    return joined(*pieces, end)
+
+
+def joined(*pieces: Any) -> pa.Array:
+    """Columns and constants, end to end. Null where any column is."""
+    return pc.binary_join_element_wise(*(literal(p) if isinstance(p, str) else p for p in pieces), literal(""))
+
+
+def _enclosed(lists: pa.Array, items: pa.Array, brackets: str) -> pa.Array:
+    lengths = pc.list_value_length(lists).cast(pa.int64())
+    zero = make_array([0], pa.int64())
+    offsets = pa.concat_arrays([zero, pc.cumulative_sum(pc.coalesce(lengths, zero[0]))])
+    text = joined(brackets[0], pc.binary_join(pa.LargeListArray.from_arrays(offsets, items), literal(",")), brackets[1])
+    return pc.if_else(lists.is_valid(), text, literal("null"))
+
+
+def _quoted(text: pa.Array) -> pa.Array:
+    content = content_of(text).to_pybytes()
+    for character, escape in (_ESCAPES | _RARE_ESCAPES).items():
+        # Looking through the bytes for one character is far quicker than a replacement that finds nothing.
+        if character.encode()[-1:] in content and character.encode() in content:
+            text = pc.replace_substring(text, character, escape)
+    return joined('"', text, '"')
+
+
+def content_of(text: pa.Array) -> pa.Buffer:
+    """The bytes of a string array's values, end to end."""
+    _, offsets, data = text.buffers()
+    if data is None or not len(text):
+        return pa.py_buffer(b"")
+    bounds = memoryview(offsets).cast("B")[: 4 * (text.offset + len(text) + 1)].cast("i")
+    return data[bounds[text.offset] : bounds[-1]]
