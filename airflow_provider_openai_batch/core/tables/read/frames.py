@@ -12,14 +12,13 @@ from airflow_provider_openai_batch.core.tables.protocols import Chunk
 from airflow_provider_openai_batch.core.tables.read.arrow import open_table
 from airflow_provider_openai_batch.core.tables.read.parts import Part
 from airflow_provider_openai_batch.core.tables.read.values import (
-    MAX_DEPTH,
     Shape,
     TooDeepError,
     mended,
     to_array,
+    too_deep,
     valid_text,
 )
-from airflow_provider_openai_batch.errors import InputError
 
 
 def open_frame(frame: Any) -> Part:
@@ -68,7 +67,7 @@ def _array(series: Any, name: str, faults: dict[int, str]) -> Any:
             values = mended([_builtin(value) for value in values], name, faults)
         shape.add(values)
     except (TooDeepError, RecursionError):
-        raise InputError(f"The column {name!r} is nested deeper than the limit of {MAX_DEPTH} levels.") from None
+        raise too_deep(f"The column {name!r}") from None
     return to_array(values, shape.arrow_type(), name, faults)
 
 

@@ -17,7 +17,7 @@ from airflow_provider_openai_batch.core.tables.files import reading
 from airflow_provider_openai_batch.core.tables.protocols import Chunk
 from airflow_provider_openai_batch.core.tables.read.lines import text_lines
 from airflow_provider_openai_batch.core.tables.read.parts import Hints, Malformed, Part, grouped, places
-from airflow_provider_openai_batch.core.tables.read.values import MAX_DEPTH, Shape, TooDeepError, to_array, valid_text
+from airflow_provider_openai_batch.core.tables.read.values import Shape, TooDeepError, to_array, too_deep, valid_text
 from airflow_provider_openai_batch.errors import InputError, UnavailableError
 
 MOST_KEYS = 2000
@@ -102,7 +102,7 @@ def _depth(value: Any) -> int:
 
 
 def _too_deep(location: Location, number: int) -> InputError:
-    return InputError(f"{location}, line {number} is nested deeper than the limit of {MAX_DEPTH} levels. Flatten it.")
+    return too_deep(f"{location}, line {number}")
 
 
 def _records(location: Location, hints: Hints) -> Iterator[tuple[int, int, Record]]:

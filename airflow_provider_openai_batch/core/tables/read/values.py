@@ -13,6 +13,7 @@ from typing import Any
 import pyarrow as pa
 
 from airflow_provider_openai_batch.core.tables.arrays import make_array
+from airflow_provider_openai_batch.errors import InputError
 
 MAX_DEPTH = 64
 _TYPED_DEPTH = 16
@@ -33,6 +34,10 @@ _PLAIN = {
 
 class TooDeepError(Exception):
     """A value is nested past `MAX_DEPTH`."""
+
+
+def too_deep(what: str) -> InputError:
+    return InputError(f"{what} is nested deeper than the limit of {MAX_DEPTH} levels. Flatten it.")
 
 
 class Shape:
