@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from airflow_provider_openai_batch.core.endpoints.tally import Body, Tally, totals
+from airflow_provider_openai_batch.core.endpoints.tally import Body, Tally, totals, whole
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -66,6 +66,10 @@ class Endpoint(ABC):
         return [
             (tokens, tally.inputs, tally.output_limit) for tokens, tally in zip(totals(tallies), tallies, strict=True)
         ]
+
+    def likely_output_tokens(self, body: Body) -> int:
+        """A guess, for the estimate."""
+        return self.typical_output_tokens * (whole(body, "n", 1) or 1)
 
     def output_limit_field(self, body: Body) -> str | None:
         """The key to raise after an answer that ended on length; `None` if the body sets no limit."""

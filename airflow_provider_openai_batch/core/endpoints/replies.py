@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 import msgspec
 
@@ -66,6 +66,9 @@ class Reply(msgspec.Struct, gc=False):
 
     usage: Usage | None = None
     error: object = None
+
+    kept_whole: ClassVar[bool] = False
+    """Whether it can be read only by `from_json`."""
 
     @classmethod
     def from_json(cls, body: bytes) -> Reply:

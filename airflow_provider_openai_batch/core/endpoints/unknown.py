@@ -19,12 +19,14 @@ if TYPE_CHECKING:
 class RawReply(Reply, gc=False):
     raw: bytes = b""
 
+    kept_whole = True
+
     @classmethod
     def from_json(cls, body: bytes) -> Reply:
-        # Decoding is what shows the bytes to be valid text.
-        reply = cls(raw=str(body, "utf-8").encode())
+        reply = cls(raw=body)
         with suppress(msgspec.ValidationError):
-            reply.usage = Reply.from_json(body).usage
+            common = Reply.from_json(body)
+            reply.usage, reply.error = common.usage, common.error
         return reply
 
     def read(self, check: Check) -> tuple[bytes, str | None]:
