@@ -34,7 +34,7 @@ def source_uris(source: Any) -> list[str]:
     for entry in entries:
         if not is_path(entry):
             raise InputError(
-                f"`source` must be a path, a URI, a list of them, a DataFrame or a SqlQuery, not {type(entry).__name__}."
+                f"`source` must be one or more paths or URIs, a DataFrame or a SqlQuery, not {type(entry).__name__}."
             )
     uris = [os.fsdecode(entry) if isinstance(entry, os.DirEntry) else str(entry) for entry in entries]
     if not uris or not all(uri.strip() for uri in uris):
