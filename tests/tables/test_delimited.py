@@ -1,0 +1,116 @@
+import csv
+import gzip
+import io
+import random
+
+import pytest
+
+from airflow_provider_openai_batch.errors import InputError
+from tests.datasets import dataset
+from tests.tables.tables import AWKWARD, chunks, read, rows, saved
+
+CLEAN = 'id,body\n007,"Hi, there"\n8,\n'
+MESSY = {
+    "clean": CLEAN,
+    "mark and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "no last newline": CLEAN.rstrip(),
+    "semicolons": "id;body\n007;Hi, there\n8;\n",
+    "tabs": "id\tbody\n007\tHi, there\n8\t\n",
+    "sep line": "sep=;\nid;body\n007;Hi, there\n8;\n",
+    "title": "Tickets, March\n\n" + CLEAN,
+    "padded title": "Tickets,\n,\n" + CLEAN,
+    "empty rows": '\nid,body\n,\n007,"Hi, there"\n\n  \n8,\n,\n',
+    "spaces round names": ' id , "body"\n007,"Hi, there"\n8,\n',
+    "empty columns": ',id,body,,\n,007,"Hi, there",,\n,8,,,\n',
+    "delimiter ends each row": 'id,body\n007,"Hi, there",\n8,,\n',
+}
+
+
+@pytest.mark.parametrize("named", [("id", "body"), ("BODY",)])
+@pytest.mark.parametrize("form", MESSY)
+def test_a_messy_file_reads_as_the_clean_one(tmp_path, form, named):
+    found = rows(saved(tmp_path / "t.csv", MESSY[form]), *named)
+    assert found == [{"id": "007", "body": "Hi, there"}, {"id": "8", "body": None}]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_what_the_csv_module_writes_is_read_back(tmp_path, seed):
+    rng = random.Random(seed)
+    pieces = [*AWKWARD, *',;|\t"\\\r\n ', "word"]
+    names = ["id", *(f"c{n}" for n in range(rng.randint(0, 3)))]
+    body = [[str(n), *("".join(rng.choices(pieces, k=rng.randint(0, 4))) for _ in names[1:])] for n in range(30)]
+    text = io.StringIO()
+    quoting = rng.choice([csv.QUOTE_ALL, csv.QUOTE_MINIMAL])
+    csv.writer(text, delimiter=rng.choice(",;\t|"), quoting=quoting).writerows([names, *body])
+    found = rows(saved(tmp_path / "t.CSV.gz", gzip.compress(text.getvalue().encode())), "id")
+    assert [[cell or "" for cell in row.values()] for row in found] == body
+
+
+def test_a_public_file_reads_as_the_csv_module_reads_it():
+    path = dataset("banking77") / "train.csv"
+    with path.open(newline="", encoding="utf-8") as file:
+        assert rows(path, "text") == list(csv.DictReader(file))
+
+
+def test_a_place_is_the_line_where_the_row_starts(tmp_path):
+    [chunk] = chunks(saved(tmp_path / "t.csv", 'Title\nid,body\n1,"a\nb"\n\n2,c\n'), "id", "body")
+    assert [chunk.place(row) for row in (0, 1)] == [f"{tmp_path}/t.csv, line {line}" for line in (3, 6)]
+
+
+def test_a_tsv_may_hold_bare_quotes(tmp_path):
+    assert rows(saved(tmp_path / "t.tsv", 'id\tbody\n1\ta 5" disk\n'), "body") == [{"id": "1", "body": 'a 5" disk'}]
+
+
+def test_other_encodings_are_given_not_guessed(tmp_path):
+    for encoding in ("cp1252", "utf-16", "utf-16-le"):
+        path = saved(tmp_path / "t.csv", "id,body\n1,café\n".encode(encoding))
+        with pytest.raises(InputError, match="`encoding`"):
+            read(path, "body")
+        assert rows(path, "body", encoding=encoding) == [{"id": "1", "body": "café"}]
+
+
+def test_a_late_bad_byte_is_named_by_line(tmp_path):
+    with pytest.raises(InputError, match="line 30002 is not utf-8"):
+        read(saved(tmp_path / "t.csv", b"id,body\n" + b"1,text\n" * 30_000 + b"2,caf\xe9\n"), "body")
+
+
+@pytest.mark.parametrize(
+    ("content", "hints", "message"),
+    [
+        ("id,body\n1,private,b\n2,c\n3\n", {}, "line 2 has 3 cells.*line 4 has 1"),
+        ('id,body\n1,"private\n2,c\n', {}, "line 2 starts a row whose quotes"),
+        ("id,body\n" + "1,private,b\n2\n" * 50, {}, "line 6 has 3 cells where the header has 2; there may be more"),
+        ("id,bodies\n1,private\n", {}, "did you mean 'bodies'"),
+        ("id,Body,BODY\n1,a,b\n", {}, "could mean any"),
+        ("body\nid,body\n1,a\n", {}, "`skip_rows`"),
+        ("id,kind\n1,head\n2,body\n3,body\n", {}, "no column 'body'"),
+        (CLEAN, {"skip_rows": 9}, "no header"),
+        (CLEAN, {"delimiter": "::"}, "one character"),
+        (CLEAN, {"encoding": "klingon"}, "not a text encoding"),
+    ],
+)
+def test_a_doubtful_file_is_refused(tmp_path, content, hints, message):
+    with pytest.raises(InputError, match=message) as raised:
+        read(saved(tmp_path / "t.csv", content), "body", **hints)
+    assert "private" not in str(raised.value)
+
+
+def test_skip_rows_and_delimiter_override_the_search(tmp_path):
+    path = saved(tmp_path / "t.csv", "body\nid:body\n1:a,b\n")
+    assert rows(path, "body", skip_rows=1, delimiter=":") == [{"id": "1", "body": "a,b"}]
+
+
+def test_blank_and_repeated_names_become_distinct(tmp_path):
+    assert read(saved(tmp_path / "t.csv", ",a,a\n0,1,2\n"), "a").column_names == ["column_1", "a", "a_2"]
+
+
+@pytest.mark.parametrize("content", ["", "\n\n", "body\n"])
+def test_an_empty_file_is_one_empty_chunk(tmp_path, content):
+    [chunk] = chunks(saved(tmp_path / "t.csv", content), "body")
+    assert chunk.table.to_pydict() == {"body": []}
+
+
+def test_a_cut_gzip_file_is_refused(tmp_path):
+    with pytest.raises(InputError, match="cut short"):
+        read(saved(tmp_path / "t.csv.gz", gzip.compress(CLEAN.encode())[:-9]), "body")

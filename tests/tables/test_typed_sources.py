@@ -1,0 +1,155 @@
+import datetime as dt
+import json
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import xlsxwriter
+
+from airflow_provider_openai_batch.errors import InputError
+from tests.tables.tables import chunks, read, rows, saved
+
+
+def jsonl(tmp_path, *records):
+    return saved(tmp_path / "t.jsonl", "".join(json.dumps(record) + "\n" for record in records))
+
+
+def workbook(tmp_path, **sheets):
+    with xlsxwriter.Workbook(tmp_path / "t.xlsx", {"default_date_format": "yyyy-mm-dd"}) as book:
+        for title, grid in sheets.items():
+            sheet = book.add_worksheet(title)
+            for number, row in enumerate(grid):
+                sheet.write_row(number, 0, row)
+    return tmp_path / "t.xlsx"
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        ([1, 2.5, None], [1.0, 2.5, None]),
+        ([1, "007", True], ["1", "007", "true"]),
+        ([2**53 + 1, 0.5], ["9007199254740993", "0.5"]),
+        ([2**70, 1], [Decimal(2**70), Decimal(1)]),
+        (["2024-01-02", ""], ["2024-01-02", ""]),
+        ([{"a": 1}, {"b": [2]}], [{"a": 1, "b": None}, {"a": None, "b": [2]}]),
+        ([{}, {}], ["{}", "{}"]),
+        ([[1], "x"], ["[1]", "x"]),
+    ],
+)
+def test_a_json_column_takes_the_type_that_loses_nothing(tmp_path, values, expected):
+    assert read(jsonl(tmp_path, *({"v": value} for value in values)))["v"].to_pylist() == expected
+
+
+def test_a_late_key_or_type_is_in_the_first_chunk(tmp_path):
+    found = chunks(jsonl(tmp_path, *[{"id": 1}] * 17_000, {"id": "x", "late": True}), "late")
+    assert [chunk.table.schema for chunk in found] == [pa.schema({"id": pa.string(), "late": pa.bool_()})] * 2
+
+
+def test_keys_in_another_case_are_one_column_unless_a_line_has_both(tmp_path):
+    assert rows(jsonl(tmp_path, {"body": "a"}, {"Body ": "b"})) == [{"body": "a"}, {"body": "b"}]
+    assert rows(jsonl(tmp_path, {"a": 1, "A": 2})) == [{"a": 1, "A": 2}]
+
+
+def test_json_lines_as_windows_and_python_save_them(tmp_path):
+    path = saved(tmp_path / "t.jsonl", '\ufeff{"a": "x\u2028y"}\r\n\r\n{"a": "z", "b": NaN}')
+    assert read(path)["a"].to_pylist() == ["x\u2028y", "z"]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('{"a": 1}\n{"a": \n[1]\n', "line 2 is not valid JSON; line 3 is not a JSON object"),
+        ('{"a": 1}\n{"a":' + "[" * 70 + "]" * 70 + "}", "line 2 is nested deeper"),
+        ('{"a":' + "[" * 100_000 + "]" * 100_000 + "}", "line 1 is nested deeper"),
+        (json.dumps({str(n): 1 for n in range(2001)}), "different keys"),
+    ],
+    ids=["broken", "deep", "very deep", "wide"],
+)
+def test_bad_json_lines_are_named(tmp_path, content, message):
+    with pytest.raises(InputError, match=message):
+        read(saved(tmp_path / "t.jsonl", content))
+
+
+@pytest.mark.parametrize("kind", ["jsonl", "parquet", "frame"])
+def test_bad_unicode_fails_its_row_alone(tmp_path, kind):
+    texts = ["a", "b\ud83d", "c"]
+    if kind == "parquet":
+        source = tmp_path / "t.parquet"
+        pq.write_table(pa.table({"body": pa.array([b"a", b"b\xff", b"c"]).view(pa.string())}), source)
+    elif kind == "frame":
+        source = pd.DataFrame({"body": pd.Series(texts, dtype=object)})
+    else:
+        source = jsonl(tmp_path, *({"body": text} for text in texts))
+    [chunk] = chunks(source, "body")
+    assert chunk.table["body"].to_pylist() == ["a", "b\ufffd", "c"]
+    assert list(chunk.faults) == [1]
+
+
+def test_a_sheet_keeps_its_types_under_a_title(tmp_path):
+    day = dt.date(2024, 2, 29)
+    grid = [["Tickets"], [], ["", " ID", "n", "x", "ok", "day", "mixed"], ["", "007", 1, 0.5, True, day, 5], []]
+    [chunk] = chunks(workbook(tmp_path, Data=[*grid, ["", "8", 2, 3, False, None, "five"]]), "id")
+    assert chunk.table.to_pydict() == {
+        "ID": ["007", "8"],
+        "n": [1, 2],
+        "x": [0.5, 3.0],
+        "ok": [True, False],
+        "day": [day, None],
+        "mixed": ["5", "five"],
+    }
+    assert chunk.place(1).endswith("sheet 'Data', row 6")
+
+
+def test_skip_rows_counts_a_sheets_empty_top(tmp_path):
+    path = workbook(tmp_path, Data=[[], [], ["body"], ["id", "body"], [1, "a"]])
+    assert rows(path, "body", skip_rows=3) == [{"id": 1, "body": "a"}]
+
+
+def test_the_sheet_is_the_one_that_holds_the_columns(tmp_path):
+    path = workbook(tmp_path, Empty=[], Notes=[["Read me"]], Data=[["body"], ["a"]])
+    assert rows(path, "body") == [{"body": "a"}]
+    path = workbook(tmp_path, May=[["body"], ["a"]], June=[["body"], ["b"]])
+    assert rows(path, "body", sheet="june") == [{"body": "b"}]
+    with pytest.raises(InputError, match="Give `sheet`"):
+        read(path, "body")
+    with pytest.raises(InputError, match="'May', 'June'"):
+        read(path, "body", sheet="July")
+
+
+@pytest.mark.parametrize("name", ["t.xlsx", "t.parquet"])
+@pytest.mark.parametrize("content", ["", "id,body\n1,a\n"])
+def test_a_file_that_is_not_what_its_suffix_says_is_refused(tmp_path, name, content):
+    with pytest.raises(InputError, match="damaged"):
+        read(saved(tmp_path / name, content), "body")
+
+
+def test_the_row_numbers_that_pandas_stores_are_no_column(tmp_path):
+    pd.DataFrame({"a": [1, 2, 3]}, index=[5, 9, 2]).to_parquet(tmp_path / "t.parquet")
+    assert read(tmp_path / "t.parquet").column_names == ["a"]
+
+
+def test_a_frame_keeps_its_named_index_and_its_types():
+    frame = pd.DataFrame(
+        {
+            "n": pd.array([1, None], "Int32"),
+            "kind": pd.Categorical(["a", "b"]),
+            "mixed": [1, "x"],
+            "when": [dt.date(2024, 1, 1), dt.datetime(2024, 1, 1, 5)],
+            "vector": [np.array([1.0]), np.array([2.0])],
+            0: ["a", np.nan],
+        },
+        index=pd.Index(["x", "y"], name="id"),
+    )
+    assert rows(frame)[1] == {
+        "id": "y",
+        "n": None,
+        "kind": "b",
+        "mixed": "x",
+        "when": dt.datetime(2024, 1, 1, 5),
+        "vector": [2.0],
+        "0": None,
+    }
+    assert read(frame).schema.field("n").type == pa.int32()
