@@ -60,6 +60,11 @@ class Options(msgspec.Struct, frozen=True, omit_defaults=True):
         except msgspec.ValidationError as error:
             raise ConfigurationError(f"Bad argument: {str(error).replace('$.', '')}. Nothing was sent.") from None
 
+    @property
+    def doubt(self) -> float:
+        """No claim or create can be made good in less than a second."""
+        return max(self.doubt_seconds, 1.0)
+
     def pause(self, tries: int) -> float:
         """Seconds to wait after `tries` looks that brought no news."""
         return min(self.poll_interval * 1.5 ** min(tries, 60), self.max_poll_interval)

@@ -48,6 +48,7 @@ class Runtime:
     clock: Clock = field(default_factory=SystemClock)
     new_id: Callable[[], str] = lambda: secrets.token_hex(8)
     repair: Repair | None = None
+    tell: Callable[[Job, str, str], None] = lambda job, topic, message: None
 
     def folder(self, job: Job) -> Folder:
         return self.folder_at(job.workspace, job.id)
@@ -58,6 +59,14 @@ class Runtime:
     def job(self, job_id: str) -> Job:
         with self.store.read() as transaction:
             return transaction.job(job_id)
+
+    def tell_once(self, job_id: str, topic: str, message: str) -> None:
+        with self.store.write() as transaction:
+            job = transaction.job(job_id)
+            if topic in job.told:
+                return
+            job.told = [*job.told, topic]
+        self.tell(job, topic, message)
 
     @contextmanager
     def changing(self, seen: Shard) -> Iterator[tuple[Transaction, Job, Shard]]:

@@ -8,7 +8,7 @@ from airflow_provider_openai_batch.core.admit.limits import shard_limits
 from airflow_provider_openai_batch.core.count.plan import dollars
 from airflow_provider_openai_batch.core.drive.steps import Action, Decision, Step
 from airflow_provider_openai_batch.core.drive.view import View
-from airflow_provider_openai_batch.core.store.records import Job, Shard, State, Waiter
+from airflow_provider_openai_batch.core.store.records import Fate, Job, Shard, State, Waiter
 from airflow_provider_openai_batch.errors import ConfigurationError, CostLimitError, TooManyFailuresError
 
 UNPROVEN_BATCHES = 4
@@ -21,7 +21,8 @@ PILOT_SLACK = 2
 
 def decide_sending(view: View, decision: Decision) -> None:
     job, now = view.job, view.now
-    piloting = any(shard.pilot for shard in view.heads + view.live)
+    unsettled = [shard for shard in view.chores if shard.revived or (job.retries and Fate.RETRY in shard.fates)]
+    piloting = any(shard.pilot for shard in view.heads + view.live + unsettled)
     if verdict := _verdict(view, piloting):
         decision.steps.append(verdict)
         return
@@ -49,6 +50,12 @@ def decide_sending(view: View, decision: Decision) -> None:
         decision.steps.append(Step(Action.QUEUE, tickets=tuple(tickets)))
 
 
+def going_badly(job: Job, undecided: int = 0) -> bool:
+    """Whether nearly all of the job's results have failed, counting `undecided` rows that may yet be retried."""
+    bad = job.trial.bad + undecided
+    return job.options.max_failed_ratio != 1 and bad > 0 and bad >= TRIAL_FAILURE_SHARE * (bad + job.trial.good)
+
+
 def _verdict(view: View, piloting: bool) -> Step | None:
     """Whether the job may go on at all."""
     job, trial = view.job, view.job.trial
@@ -60,7 +67,8 @@ def _verdict(view: View, piloting: bool) -> Step | None:
     judged, judges = trial.good + trial.bad, job.options.max_failed_ratio != 1
     causes = "; ".join(str(failure) for failure in trial.failures[:3])
     failed = f"{trial.bad:,} of the first {judged:,} rows failed, so the rest were not sent. Causes: {causes}."
-    if judges and judged >= TRIAL_ROWS and trial.bad >= TRIAL_FAILURE_SHARE * judged and view.heads:
+    untried = any(shard.attempt == 1 for shard in view.heads)
+    if judged >= TRIAL_ROWS and untried and going_badly(job):
         return Step(Action.HALT, error=TooManyFailuresError, message=failed, cancels=True)
     if not job.pilot_pending or piloting or not view.heads:
         return None

@@ -29,11 +29,11 @@ def decide(view: View, stage: Stage) -> Decision:
 
 
 def _watch(view: View, stage: Stage, decision: Decision) -> None:
-    job, now = view.job, view.now
+    job = view.job
     cancelling = job.stop is not None and job.stop.cancels
     awaited = []
     for shard in view.live:
-        due = shard.due_at <= now
+        due = shard.due_at <= view.polls_due
         if shard.state is State.CREATING:
             if due:
                 decision.do(Action.LOOK_UP, shard)
@@ -69,9 +69,11 @@ def _send(view: View, stage: Stage, decision: Decision) -> None:
     for shard in view.live:
         if shard.state in UNSENT:
             decision.do_when_due(Action.UPLOAD if shard.state is State.RESERVED else Action.CREATE, shard, view.now)
+    parents = [shard for shard in view.chores if shard.chore in (Chore.RETRY, Chore.REVIVE)]
+    if not decision.steps and (first := [shard for shard in parents if shard.pilot]):
+        decision.do(Action.RETRY, *first)
     if not decision.steps:
         decide_sending(view, decision)
-    parents = [shard for shard in view.chores if shard.chore in (Chore.RETRY, Chore.REVIVE)]
     due = not view.heads or len(parents) >= POOLED_SHARDS
     sweeping = len(parents) < len(view.chores)  # Those shards may have rows to retry too.
     if parents and due and not decision.steps and not sweeping:
@@ -101,9 +103,12 @@ def _notify(view: View, stage: Stage, decision: Decision) -> None:
 
 def _conclude(view: View, stage: Stage, decision: Decision) -> None:
     job, now = view.job, view.now
-    if not decision.reasons:
-        if job.doubted_since is not None and job.twins_checked != stage:
+    if not decision.reasons and job.doubted_since is not None and job.twins_checked != stage:
+        if job.due_at <= now:
             decision.steps.append(Step(Action.CHECK_TWINS, topic=stage))
+        else:
+            decision.wait(f"the next try to {Action.CHECK_TWINS.value}", job.due_at)
+    if not decision.reasons:
         return
     if job.options.timeout is None:
         moved_at = max([job.moved_at, *(queue.lane.moved_at for queue in view.queues.values())])

@@ -74,6 +74,16 @@ class Counts(msgspec.Struct):
     failed: int | None = 0
 
 
+class InputDetails(msgspec.Struct):
+    cached_tokens: int | None = 0
+
+
+class Totals(msgspec.Struct):
+    input_tokens: int | None = 0
+    output_tokens: int | None = 0
+    input_tokens_details: InputDetails | None = None
+
+
 class Batch(msgspec.Struct):
     id: str
     status: str
@@ -85,6 +95,17 @@ class Batch(msgspec.Struct):
     metadata: dict[str, object] | None = None
     errors: Faults | None = None
     request_counts: Counts | None = None
+    usage: Totals | None = None
+
+    @property
+    def billed_tokens(self) -> tuple[int, int, int] | None:
+        if self.usage is None or not self.usage.input_tokens:
+            return None
+        details = self.usage.input_tokens_details or InputDetails()
+        return self.usage.input_tokens, details.cached_tokens or 0, self.usage.output_tokens or 0
+
+    def mark(self, key: str) -> str:
+        return str((self.metadata or {}).get(key, ""))
 
     @property
     def ended(self) -> bool:

@@ -50,6 +50,14 @@ class Service:
     def file(self, file_id: str) -> File:
         return _call(File, self._client.files.with_raw_response.retrieve, file_id)
 
+    def has_file(self, file_id: str) -> bool:
+        try:
+            return bool(self.file(file_id))
+        except ServiceError as error:
+            if error.status != 404:
+                raise
+        return False
+
     def files(self) -> Iterator[File]:
         """Every uploaded batch input."""
         return self._pages(FilePage, self._client.files.with_raw_response.list, purpose="batch")

@@ -21,6 +21,8 @@ class View:
     job: Job
     account: Account
     now: float
+    polls_due: float
+    """Batches due by this time are polled. It lags `now` during a run of steps, so that polls can't starve them."""
     heads: list[Shard]
     """The next shard to send, for each model."""
     live: list[Shard]
@@ -32,7 +34,7 @@ class View:
     budgets: list[Budget]
 
 
-def load_view(transaction: Transaction, job_id: str, account: Account, now: float) -> View:
+def load_view(transaction: Transaction, job_id: str, account: Account, now: float, polls_due: float = 0.0) -> View:
     job = transaction.job(job_id)
     chores = [Chore.WATCH, Chore.REVIVE, Chore.DELETE_INPUT]
     chores += [Chore.DELETE_OUTPUT] * job.deletes_output + [Chore.RETRY] * job.retries
@@ -41,14 +43,14 @@ def load_view(transaction: Transaction, job_id: str, account: Account, now: floa
     heads = [shard for model in job.revision.models for shard in transaction.next_to_send(job_id, model)]
     budgets = []
     if job.options.max_cost is not None:
-        used = job.usage.cost + sum(shard.charge for shard in live)
+        used = job.usage.cost + job.usage.at_risk + sum(shard.charge for shard in live)
         budgets.append(Budget("`max_cost`", job.options.max_cost, used, bool(live)))
     if account.max_daily_cost is not None and heads:
         used, unsettled = transaction.charges(account.purse, now - DAY_SECONDS, now - job.options.doubt_seconds)
         budgets.append(Budget("`max_daily_cost`", account.max_daily_cost, used, bool(unsettled or live)))
     queues = {shard.model: load_queue(transaction, job, account, shard.model, now) for shard in heads}
     rest = [shard for shard in shards if shard.chore is not Chore.WATCH]
-    return View(job, account, now, heads, live, rest, queues, budgets)
+    return View(job, account, now, polls_due, heads, live, rest, queues, budgets)
 
 
 def load_queue(transaction: Transaction, job: Job, account: Account, model: str, now: float) -> Queue:

@@ -39,3 +39,8 @@ STATUS_OF = {
     Cause.SKIPPED: "skipped",
     Cause.UNSENDABLE: "failed",
 }
+
+STOPPED = (Cause.CANCELLED, Cause.NO_CREDIT)
+"""These rows are sent again when the job is resumed."""
+UNRUN = (Cause.EXPIRED, *STOPPED)
+"""These use no attempt."""

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import hashlib
 import logging
 from collections.abc import Iterator
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
+from airflow_provider_openai_batch.core.ask.asker import AnswerShape
 from airflow_provider_openai_batch.core.buckets import Numbers
 from airflow_provider_openai_batch.core.judge.causes import Cause
 from airflow_provider_openai_batch.core.runtime import Runtime
@@ -32,7 +35,7 @@ def keep_answers(runtime: Runtime, job: Job, shard: Shard, index: pa.Table, resu
         service=job.service,
         url=shard.url,
         model=shard.model,
-        form=job.revision.shape.form,
+        shape=_digest(job.revision.shape_of(shard.revision)),
         created_at=shard.ended_at or runtime.clock.now(),
         rows=answers.num_rows,
     )
@@ -47,11 +50,11 @@ def find_answers(
     oldest = runtime.clock.now() - (job.options.reuse_max_age or np.inf)
     order = np.argsort(digests[:, 0])
     high, low, rows = digests[order, 0], digests[order, 1], rows[order]
-    missing = np.ones(len(rows), bool)
+    missing, shape = np.ones(len(rows), bool), _digest(job.revision.shape)
     for file in sorted(files, key=lambda file: -file.created_at):
         if file.created_at < oldest or not missing.any():
             return
-        if file.form != job.revision.shape.form:
+        if file.shape != shape:
             continue
         location = runtime.locate(file.uri)
         try:
@@ -66,3 +69,7 @@ def find_answers(
         if answers is not None:
             missing[found] = False
             yield file, build(RESULTS, answers, row=rows[found])
+
+
+def _digest(shape: AnswerShape) -> str:
+    return hashlib.sha256(msgspec.json.encode([shape.schema, shape.many_inputs], order="sorted")).hexdigest()[:16]

@@ -105,6 +105,8 @@ class Shard(Record, kw_only=True, omit_defaults=True):
 
     uploads: int = 0
     """Begun since its remote input was last deleted. More than `file_id` explains means that one may be lost."""
+    discard: bool = False
+    """Its upload must be deleted before it is sent again."""
     file_id: str | None = None
     file_created_at: int = 0
     """By the service's clock, which bounds how far back a look-up must list."""
@@ -124,14 +126,21 @@ class Shard(Record, kw_only=True, omit_defaults=True):
     due_at: float = 0.0
     polled_at: float = 0.0
     polls: int = 0
+    fileless: int = 0
+    """Polls that found the batch ended with answers, but with no file of them."""
     errors: int = 0
     refusals: int = 0
     mishaps: int = 0
     """Creates that came to nothing for a passing reason."""
 
     results: str | None = None
-    downloads: dict[str, str] = {}
+    results_size: int = 0
+    downloads: list[str] = []
+    billed_tokens: tuple[int, int, int] | None = None
+    """Input, cached and output, as the service totals them for the batch."""
     cost: float | None = None
+    at_risk: float = 0.0
+    """The most that its lost result lines can have cost, where the service did not say."""
     answered: int = 0
     fates: dict[Fate, int] = {}
     """Rows whose last attempt is in `results`, and has no answer."""
@@ -139,12 +148,25 @@ class Shard(Record, kw_only=True, omit_defaults=True):
     output_deleted: bool = False
 
     @property
+    def lines(self) -> str:
+        return f"{self.path}.jsonl"
+
+    @property
+    def index(self) -> str:
+        return f"{self.path}.index"
+
+    @property
+    def last_active_at(self) -> float | None:
+        """`None` while a batch may be running."""
+        return self.ended_at or self.hold_until
+
+    @property
     def in_flight(self) -> bool:
         return self.state is State.CREATED and self.status not in ENDED
 
     @property
     def chore(self) -> Chore:
-        if self.state is State.PLANNED and (self.wanted or not self.counted):
+        if self.state is State.PLANNED and not self.discard and (self.wanted or not self.counted):
             return Chore.SEND
         if self.state not in (State.PLANNED, State.COLLECTED, State.REPLACED):
             return Chore.WATCH
@@ -161,20 +183,21 @@ class Shard(Record, kw_only=True, omit_defaults=True):
         """What it has cost, or may yet."""
         if self.chore is Chore.WATCH:
             return (self.estimate if self.ceiling is None else self.ceiling) or 0.0
-        return self.cost or 0.0
+        return (self.cost or 0.0) + self.at_risk
 
     def holds(self, now: float) -> bool:
         return self.holding and (self.hold_until is None or now < self.hold_until)
 
-    def requeue(self) -> None:
-        """Back to planned, keeping its upload."""
+    def requeue(self, *, discard: bool = False) -> None:
+        """Back to planned, keeping its upload unless told not to."""
+        self.discard = (discard or self.discard) and bool(self.uploads or self.file_id)
         if self.batch_id:
             self.past_batches = [*self.past_batches, self.batch_id]
         self.state, self.holding = State.PLANNED, False
         self.hold_until = self.intent_at = self.created_at = self.ended_at = None
         self.batch_id = self.output_file_id = self.error_file_id = None
         self.status = self.cancelled_by = ""
-        self.polls = self.errors = self.rows_done = 0
+        self.polls = self.errors = self.rows_done = self.fileless = 0
 
 
 class Revision(Record, kw_only=True):
@@ -186,14 +209,22 @@ class Revision(Record, kw_only=True):
     shape: AnswerShape
     models: list[str]
     rates: dict[str, Rates | None]
-    output_tokens: dict[str, int] = {}
-    """A guess at one answer's length, by model."""
+    output_tokens: int = 0
+    """A guess at one answer's length."""
+    estimate: float | None = None
+    """Of the whole job's cost, as it stood before these requests were first sent."""
+    earlier_shapes: dict[str, AnswerShape] = {}
+    """Of the earlier revisions whose shape was another."""
     carried: dict[str, str] = {}
     """For each earlier revision, the file that maps its rows to ours."""
     duplicates: str | None = None
     """The file that maps a row to those that share its answer."""
     key: list[str] = []
     prefix: str = ""
+    cuts: bool = False
+
+    def shape_of(self, revision_id: str) -> AnswerShape:
+        return self.earlier_shapes.get(revision_id, self.shape)
 
 
 class Stop(Record, kw_only=True):
@@ -217,7 +248,9 @@ class Usage(Record, kw_only=True, omit_defaults=True):
     output_tokens: int = 0
     reasoning_tokens: int = 0
     cost: float = 0.0
+    at_risk: float = 0.0
     saved_by_caching: float = 0.0
+    batches: int = 0
     unpriced: bool = False
 
 
@@ -268,7 +301,7 @@ class Job(Record, kw_only=True, omit_defaults=True):
     destination: str | dict[str, str] | None = None
 
     state: str = "planned"
-    """`planned`, `running`, `stopped`, `failed`, `done` or `pruned`."""
+    """`planned`, `running`, `stopped`, `failed`, `done`, `dry run` or `pruned`."""
     stop: Stop | None = None
     created_at: float = 0.0
     started_at: float | None = None
@@ -280,7 +313,6 @@ class Job(Record, kw_only=True, omit_defaults=True):
 
     deletes_output: bool = False
     retries: bool = False
-    repairs: bool = False
     notifies: bool = False
     approval: str | None = None
     """The fingerprint that waits for a person's approval."""
@@ -291,6 +323,9 @@ class Job(Record, kw_only=True, omit_defaults=True):
     doubted_since: int | None = None
     twins_checked: str = ""
     twins: list[str] = []
+    errors: int = 0
+    due_at: float = 0.0
+    """These two pace the check for twins, as a shard's do its steps."""
     told: list[str] = []
     clears: dict[str, int] = {}
     """For each task, a number that Airflow changes only when the task is cleared."""
@@ -309,12 +344,6 @@ class Job(Record, kw_only=True, omit_defaults=True):
         """Requests done, and in all."""
         total = self.plan.requests + self.plan.carried
         return (total if self.state == "done" else max(0, min(self.settled + self.running, total))), total
-
-    def halt(self, error: type[Exception], message: str, now: float, *, cancels: bool = False) -> None:
-        """The first stop stands, unless a later one also cancels."""
-        if self.stop is None or (cancels and not self.stop.cancels):
-            self.stop = Stop(error=error.__name__, message=message, at=now, cancels=cancels)
-            self.state, self.note = "stopped", message
 
 
 class Lane(Record, kw_only=True, omit_defaults=True):
@@ -353,6 +382,9 @@ class StoredAnswers(Record, kw_only=True):
 
     uri: str
     service: str
+    url: str
     model: str
+    shape: str
+    """A digest of the shape under which they were judged usable."""
     created_at: float
     rows: int

@@ -46,10 +46,10 @@ shards = _table(
     sa.Column("position", sa.Integer),
     sa.Column("holding", sa.Boolean),
     sa.Column("charge", sa.Double),
-    sa.Column("ended_at", sa.Double),
+    sa.Column("last_active_at", sa.Double),
     sa.Index("openai_batch_shards_chore", "job_id", "chore", "model", "position", "number"),
     sa.Index("openai_batch_shards_lane", "account", "model", "holding"),
-    sa.Index("openai_batch_shards_purse", "purse", "ended_at"),
+    sa.Index("openai_batch_shards_purse", "purse", "last_active_at"),
 )
 lanes = _table("lanes", _text("account", key=True), _text("model", key=True))
 waiters = _table("waiters", _text("account", key=True), _text("model", key=True), _text("job_id", key=True))

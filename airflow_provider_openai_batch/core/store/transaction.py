@@ -32,16 +32,17 @@ _NEXT = (
     _OF_JOB.where(_shards.chore == Chore.SEND.value, _shards.model == sa.bindparam("model"))
     .order_by(_shards.position, _shards.number)
     .limit(1)
+    .offset(sa.bindparam("after"))
 )
 _CHARGES = sa.select(
     sa.func.sum(_shards.charge),
     sa.func.count().filter(
         _shards.chore == Chore.WATCH.value,
-        sa.or_(_shards.holding, _shards.ended_at > sa.bindparam("recent")),
+        sa.or_(_shards.last_active_at > sa.bindparam("recent"), _shards.last_active_at.is_(None)),
     ),
 ).where(
     _shards.purse == sa.bindparam("purse"),
-    sa.or_(_shards.ended_at > sa.bindparam("since"), _shards.ended_at.is_(None)),
+    sa.or_(_shards.last_active_at > sa.bindparam("since"), _shards.last_active_at.is_(None)),
 )
 
 
@@ -64,10 +65,13 @@ class Transaction:
         return [cast(R, self._loaded.setdefault(_identity(record), (record, text))[0]) for record, text in pairs]
 
     def job(self, job_id: str) -> Job:
-        job = self._get(Job, job_id)
+        job = self.find_job(job_id)
         if job is None:
             raise ConfigurationError(f"The store has no job {job_id}. Is `store_url` the one that the job ran with?")
         return job
+
+    def find_job(self, job_id: str) -> Job | None:
+        return self._get(Job, job_id)
 
     def shard(self, shard_id: str) -> Shard | None:
         return self._get(Shard, shard_id)
@@ -75,8 +79,8 @@ class Transaction:
     def shards(self, job_id: str, chores: Sequence[Chore] = tuple(Chore)) -> list[Shard]:
         return self.select(Shard, _WITH_CHORES, {"job_id": job_id, "chores": [chore.value for chore in chores]})
 
-    def next_to_send(self, job_id: str, model: str) -> list[Shard]:
-        return self.select(Shard, _NEXT, {"job_id": job_id, "model": model})
+    def next_to_send(self, job_id: str, model: str, after: int = 0) -> list[Shard]:
+        return self.select(Shard, _NEXT, {"job_id": job_id, "model": model, "after": after})
 
     def lane(self, account: str, model: str) -> Lane:
         return self._get(Lane, account, model) or self.add(Lane(account=account, model=model))

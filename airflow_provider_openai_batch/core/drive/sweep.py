@@ -1,0 +1,37 @@
+"""Delete a shard's remote files, once the store says that their contents are no longer needed."""
+
+from __future__ import annotations
+
+import logging
+
+from airflow_provider_openai_batch.core.drive.replies import ServiceError
+from airflow_provider_openai_batch.core.drive.service import Service
+from airflow_provider_openai_batch.core.drive.steps import Step
+from airflow_provider_openai_batch.core.drive.submit import upload_name
+from airflow_provider_openai_batch.core.runtime import Runtime
+from airflow_provider_openai_batch.core.store.records import Job, Kind, State
+
+log = logging.getLogger(__name__)
+
+MOST_TRIES = 8
+
+
+def sweep(runtime: Runtime, service: Service, job: Job, step: Step) -> None:
+    seen = step.shard
+    output = job.deletes_output and seen.state is State.COLLECTED and seen.kind is not Kind.FOREIGN
+    file_ids = [seen.file_id, *((seen.output_file_id, seen.error_file_id) if output else ())]
+    try:
+        for file_id in filter(None, file_ids):
+            service.delete(file_id)
+        if seen.uploads > bool(seen.file_id):
+            for file in [file for file in service.files() if file.filename == upload_name(seen)]:
+                service.delete(file.id)
+    except ServiceError as error:
+        if error.passing and seen.errors < MOST_TRIES:
+            raise
+        log.warning("Remote files of shard %s were left, as they could not be deleted: %s", seen.id, error)
+    with runtime.changing(seen) as (_, _, shard):
+        if (shard.file_id, shard.uploads) == (seen.file_id, seen.uploads):
+            shard.file_id, shard.uploads, shard.discard = None, 0, False
+        shard.output_deleted |= output
+        shard.errors = 0
