@@ -28,7 +28,7 @@ def example_turns(examples: Any, prompt: Prompt, schema: Schema | None) -> list[
         text = answer if isinstance(answer, str) else msgspec.json.encode(answer).decode()
         try:
             if typed:
-                typed.check(text.encode())
+                typed.parse(text.encode())
         except Unusable as misfit:
             raise bad_argument(name, f"would teach a wrong answer. {misfit.error.rstrip('.')}") from None
         turns += [{"role": "user", "content": _input(name, given, prompt)}, {"role": "assistant", "content": text}]

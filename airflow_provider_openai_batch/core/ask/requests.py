@@ -6,12 +6,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from airflow_provider_openai_batch.core.ask.arguments import count_of, extra_fields, text_of
+from airflow_provider_openai_batch.core.ask.arguments import bad_argument, count_of, extra_fields, text_of
 from airflow_provider_openai_batch.core.ask.request import Request
 
 if TYPE_CHECKING:
     from airflow_provider_openai_batch.core.ask.prompt import Prompt
     from airflow_provider_openai_batch.core.endpoints.tally import Body
+
+_DETAILS = ("auto", "low", "high", "original")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,6 +23,13 @@ class _Conversation(Request):
     max_output_tokens: int | str | None = None
     examples: Sequence[tuple[Any, Any]] = ()
     image_column: str | None = None
+    image_detail: str | None = None
+
+    def _detail(self) -> str:
+        detail = text_of("image_detail", self.image_detail) or "auto"
+        if detail not in _DETAILS:
+            raise bad_argument("image_detail", f"must be one of {', '.join(_DETAILS)}")
+        return detail
 
     def _format_and_turns(self, prompt: Prompt, content: Any) -> tuple[Body | None, list[Body]]:
         from airflow_provider_openai_batch.core.ask.examples import example_turns
@@ -36,13 +45,13 @@ class Chat(_Conversation):
     """One chat completion a row.
 
     `instructions` is literal. `answer` is a Pydantic model or a JSON Schema, and gives one typed column a field.
-    `examples` are pairs of an input and its answer. `image_column` holds image URLs.
+    `examples` are pairs of an input and its answer. `image_column` holds image URLs, seen at `image_detail`.
     """
 
     url = "/v1/chat/completions"
 
     def own_fields(self, prompt: Prompt, text: str, image: str | None) -> Body:
-        form, turns = self._format_and_turns(prompt, _with_image(text, image))
+        form, turns = self._format_and_turns(prompt, _with_image(text, image, detail=self._detail()))
         instructions = text_of("instructions", self.instructions)
         return _given(
             max_completion_tokens=count_of("max_output_tokens", self.max_output_tokens),
@@ -58,7 +67,8 @@ class Responses(_Conversation):
     url = "/v1/responses"
 
     def own_fields(self, prompt: Prompt, text: str, image: str | None) -> Body:
-        parts = [{"type": "input_text", "text": text}, {"type": "input_image", "image_url": image, "detail": "auto"}]
+        picture = {"type": "input_image", "image_url": image, "detail": self._detail()}
+        parts = [{"type": "input_text", "text": text}, picture]
         form, turns = self._format_and_turns(prompt, parts if image else text)
         return _given(
             max_output_tokens=count_of("max_output_tokens", self.max_output_tokens, least=16),
@@ -98,8 +108,9 @@ class Moderations(Request):
         return {"input": _with_image(text, image)}
 
 
-def _with_image(text: str, image: str | None) -> Any:
-    return [{"type": "text", "text": text}, {"type": "image_url", "image_url": {"url": image}}] if image else text
+def _with_image(text: str, image: str | None, **options: str) -> Any:
+    picture = {"type": "image_url", "image_url": {"url": image, **options}}
+    return [{"type": "text", "text": text}, picture] if image else text
 
 
 def _given(**fields: Any) -> Body:

@@ -96,15 +96,21 @@ class RowAsker(Survey):
             yield self._lines(drafts.slice(start, block))
 
     def warnings(self) -> list[str]:
-        late = "".join(self._prompt.literals[1:])
-        if not isinstance(self._endpoint, TextEndpoint) or len(late) < _UNCACHED_TOKENS:
-            return super().warnings()
-        count = count_tokens(late, self._plain.vocabulary)
-        uncached = (
-            f"{count:,} tokens of the prompt are constant but come after the row's own text, so they can't be cached. "
-            "Move them to `instructions`, or to the start of `prompt`."
-        )
-        return super().warnings() + [uncached] * (count >= _UNCACHED_TOKENS)
+        warnings = super().warnings()
+        if not isinstance(self._endpoint, TextEndpoint):
+            return warnings
+        late = count_tokens("".join(self._prompt.literals[1:]), self._plain.vocabulary)
+        if late >= _UNCACHED_TOKENS:
+            warnings.append(
+                f"{late:,} tokens of the prompt are constant but come after the row's own text, so they can't be "
+                "cached. Move them to `instructions`, or to the start of `prompt`."
+            )
+        if self._image_column:
+            warnings.append(
+                f"Each image counts as {self._pictured.tokens - self._plain.tokens:,} tokens, the most that the model "
+                "takes at this `image_detail`. Smaller images cost less than the estimate."
+            )
+        return warnings
 
     def _lines(self, drafts: pa.Table) -> Lines:
         rows, custom_ids, texts = (drafts[name].to_numpy().tolist() for name in ("row", "custom_id", "text"))

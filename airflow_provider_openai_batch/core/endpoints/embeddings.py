@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from airflow_provider_openai_batch.core.count.tokens import CL100K, count_each
-from airflow_provider_openai_batch.core.endpoints.arrays import array_of, numbers_of
 from airflow_provider_openai_batch.core.endpoints.endpoint import Columns, Endpoint
 from airflow_provider_openai_batch.core.endpoints.replies import Check, Reply, Unusable, empty
 from airflow_provider_openai_batch.core.endpoints.tally import Body, Tally, inputs_of
@@ -57,13 +56,13 @@ class EmbeddingColumns(Columns):
         import pyarrow as pa
 
         def lists(values: pa.Array, lengths: list[int], mask: pa.Array | None) -> pa.Array:
-            return pa.ListArray.from_arrays(numbers_of(np.cumsum([0, *lengths], dtype=np.int32)), values, mask=mask)
+            return pa.ListArray.from_arrays(pa.array(np.cumsum([0, *lengths], dtype=np.int32)), values, mask=mask)
 
         stored = [memoryview(answer.as_buffer() or b"") for answer in answers]
         counts = [int.from_bytes(answer[:4], "little") for answer in stored]
         sizes = [len(answer[4:]) // 4 for answer in stored]
-        numbers = numbers_of(np.frombuffer(b"".join(answer[4:] for answer in stored), "<f4"))
-        missing = array_of([not count for count in counts], pa.bool_())
+        numbers = pa.array(np.frombuffer(b"".join(answer[4:] for answer in stored), "<f4"))
+        missing = pa.array([not count for count in counts], pa.bool_())
         if not self.shape.many_inputs:
             return [lists(numbers, sizes, missing)]
         widths = [size // count for size, count in zip(sizes, counts, strict=True) for _ in range(count)]

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from airflow_provider_openai_batch.core.count.tokens import O200K
-from airflow_provider_openai_batch.core.endpoints.arrays import array_of
 from airflow_provider_openai_batch.core.endpoints.endpoint import Columns, Endpoint
 from airflow_provider_openai_batch.core.endpoints.messages import as_list
 from airflow_provider_openai_batch.core.endpoints.replies import Check, Reply, empty
@@ -44,9 +43,11 @@ class ImageColumns(Columns):
         return {"image": pa.list_(pa.string()) if self.shape.many_inputs else pa.string()}
 
     def arrays(self, answers: pa.Array, first_row: int) -> list[pa.Array]:
+        import pyarrow as pa
+
         paths = [self._paths(answer.as_py(), row) for row, answer in enumerate(answers, first_row)]
         cells = paths if self.shape.many_inputs else [found and found[0] for found in paths]
-        return [array_of(cells, self.types()["image"])]
+        return [pa.array(cells, self.types()["image"])]
 
     def _paths(self, answer: bytes | None, row: int) -> list[str] | None:
         if answer is None:

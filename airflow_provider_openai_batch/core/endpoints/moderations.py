@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from airflow_provider_openai_batch.core.count.tokens import O200K
-from airflow_provider_openai_batch.core.endpoints.arrays import array_of
 from airflow_provider_openai_batch.core.endpoints.endpoint import Columns, Endpoint
 from airflow_provider_openai_batch.core.endpoints.messages import add_parts, as_list
 from airflow_provider_openai_batch.core.endpoints.replies import Check, Reply, empty
@@ -63,7 +62,7 @@ class ModerationColumns(Columns):
         import pyarrow as pa
 
         rows = [answer and self._cells(_decode_results(answer)) for answer in answers.to_pylist()]
-        return list(array_of(rows, pa.struct(self.types())).flatten())
+        return list(pa.array(rows, pa.struct(self.types())).flatten())
 
     def _cells(self, results: list[Result]) -> tuple[Any, ...]:
         each = [

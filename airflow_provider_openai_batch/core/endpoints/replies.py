@@ -12,7 +12,7 @@ from airflow_provider_openai_batch.core.judge.causes import Cause
 
 Tokens = Annotated[int, msgspec.Meta(ge=0, le=MOST_TOKENS)] | None
 
-Check = Callable[[bytes], None] | None
+Check = Callable[[bytes], object] | None
 """Raises `Unusable` for a text that doesn't fit the job's schema."""
 
 

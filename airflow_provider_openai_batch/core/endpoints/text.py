@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 import msgspec
 
-from airflow_provider_openai_batch.core.endpoints.arrays import array_of
 from airflow_provider_openai_batch.core.endpoints.endpoint import Columns, Endpoint, Save
 from airflow_provider_openai_batch.core.endpoints.replies import Check, Unusable, empty
 from airflow_provider_openai_batch.core.endpoints.tally import MOST_TOKENS, Body, whole
@@ -20,6 +20,11 @@ if TYPE_CHECKING:
 
 # No UTF-8 text starts with this byte, so it marks a JSON list of several choices.
 _SEVERAL = b"\xff"
+
+# Guesses, for the likely cost alone.
+_FIELD_TOKENS = 20
+_REASONING_TOKENS = 300
+_REASONS_UNASKED = re.compile(r"(ft:)?(o\d|gpt-5(?!\.[1-4]\b|.*-chat))")
 
 
 class Choice(Protocol):
@@ -97,12 +102,14 @@ class TextColumns(Columns):
         return {"answer": pa.list_(self.kind) if self.shape.many_inputs else self.kind}
 
     def arrays(self, answers: pa.Array, first_row: int) -> list[pa.Array]:
+        import pyarrow as pa
+
         stored = answers.to_pylist()
         if self.shape.many_inputs:
             values = [None if answer is None else self._values(_choices(answer)) for answer in stored]
-            return [array_of(values, self.types()["answer"])]
+            return [pa.array(values, self.types()["answer"])]
         first = [_choices(answer)[0] if answer and answer[0] == _SEVERAL[0] else answer or None for answer in stored]
-        column = array_of(self._values(first), self.kind)
+        column = pa.array(self._values(first), self.kind)
         return column.flatten() if self.spread else [column]
 
     def _values(self, texts: list[bytes | None]) -> list[Any]:
@@ -112,6 +119,17 @@ class TextColumns(Columns):
 class TextEndpoint(Endpoint):
     columns = TextColumns
     typical_output_tokens = 200
+
+    def likely_output_tokens(self, body: Body) -> int:
+        schema = (self.answer_format(body) or {}).get("schema")
+        fields = schema.get("properties") if isinstance(schema, dict) else None
+        each = _FIELD_TOKENS * len(fields) if fields else self.typical_output_tokens
+        reasoning = body.get("reasoning")
+        effort = reasoning.get("effort") if isinstance(reasoning, dict) else body.get("reasoning_effort")
+        if effort not in ("none", "minimal") and (effort or _REASONS_UNASKED.match(str(body.get("model")))):
+            each += _REASONING_TOKENS
+        limit = self.output_limit(body)
+        return (each if limit < 0 else min(each, limit)) * (whole(body, "n", 1) or 1)
 
     def output_limit(self, body: Body, choices: int = 1) -> int:
         limit = max(whole(body, name, -1) for name in self.limit_fields)

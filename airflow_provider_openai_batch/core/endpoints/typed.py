@@ -18,7 +18,7 @@ Convert = Callable[[Any], Any] | None
 """Makes a decoded value, never null, fit its Arrow type. `None` where it already does."""
 
 # Servers that don't enforce a schema often answer with a Markdown code block.
-_FENCED = re.compile(rb"\s*```(?:json)?(.*)```\s*", re.DOTALL | re.IGNORECASE)
+_FENCED = re.compile(rb"\s*```(?:json)?\s*+([{\[].*)```\s*", re.DOTALL | re.IGNORECASE)
 # References can multiply a small schema. Past this many types, what is left is kept as JSON text.
 _MOST_TYPES = 20_000
 _UNREADABLE = (ValueError, OverflowError, RecursionError, msgspec.DecodeError)
@@ -33,25 +33,22 @@ class TypedAnswers:
         self._types = 0
         self.kind, self._convert = self._compile(schema, ("#",))
 
-    def check(self, text: bytes) -> None:
-        """Raise `Unusable` unless the text fits the schema and its column."""
-        self._value(text)
-
     def values(self, texts: list[bytes | None]) -> list[Any]:
         values = []
         for text in texts:
             try:
-                values.append(None if text is None else self._value(text))
+                values.append(None if text is None else self.parse(text))
             except Unusable:
                 values.append(None)
         return values
 
-    def _value(self, text: bytes) -> Any:
+    def parse(self, text: bytes) -> Any:
+        """The value as Arrow takes it. Raises `Unusable` unless the text fits the schema and its column."""
         try:
             value = _decode(text)
         except _UNREADABLE:
-            if (fenced := _FENCED.fullmatch(text)) and b"```" not in fenced[1][:3]:
-                return self._value(fenced[1].strip())
+            if fenced := _FENCED.fullmatch(text):
+                return self.parse(fenced[1])
             raise Unusable(Cause.MISFIT, "not_json", f"The answer is not JSON: {_excerpt(text)}") from None
         try:
             if not self._validator.is_valid(value):

@@ -24,6 +24,7 @@ Content = TypeVar("Content")
 _TOKEN_COLUMNS = ("input_tokens", "cached_tokens", "output_tokens", "reasoning_tokens", "cache_write_tokens")
 _FREE = (0, 0, 0, 0, 0)
 _UNREADABLE = (msgspec.DecodeError, ValueError, OverflowError, RecursionError)
+_MALFORMED = Unusable(Cause.MISFIT, "bad_reply", "The reply doesn't have this endpoint's form.")
 _MISSING = Unusable(Cause.PASSING, "missing", "The batch's results hold no readable line for this request.")
 
 
@@ -51,7 +52,7 @@ def judge_lines(lines: Iterable[bytes], custom_ids: Sequence[str], url: str, sha
     An id with no line is `PASSING`, and not `seen`.
     """
     reply_type = endpoint_for(url).reply
-    check: Check = None if shape.schema is None else TypedAnswers(shape.schema).check
+    check: Check = None if shape.schema is None else TypedAnswers(shape.schema).parse
     decode = msgspec.json.Decoder(Line[reply_type]).decode  # type: ignore[valid-type]
     count = len(custom_ids)
     place_of = dict(zip(custom_ids, range(count), strict=True)).get
@@ -87,9 +88,6 @@ def judge_lines(lines: Iterable[bytes], custom_ids: Sequence[str], url: str, sha
         except _UNREADABLE:
             failures[place] = _MALFORMED
     return Judged(_table(answers, calls, tokens, failures), unreadable)
-
-
-_MALFORMED = Unusable(Cause.MISFIT, "bad_reply", "The reply doesn't have this endpoint's form.")
 
 
 class _Malformed(Reply, gc=False):

@@ -1,0 +1,55 @@
+"""One line of a ready-made Batch file."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import msgspec
+
+from airflow_provider_openai_batch.core.endpoints.tally import Body
+
+MOST_LEVELS = 128
+
+_FIELDS = ("custom_id", "method", "url", "body")
+_TOO_DEEP = f"it is nested deeper than the limit of {MOST_LEVELS} levels"
+
+
+class BadLine(Exception):
+    """Says why the service would reject a line, in words that quote none of its text."""
+
+
+def parse_line(line: bytes) -> tuple[str, str, Body]:
+    """Its `custom_id`, `url` and `body`."""
+    try:
+        request = msgspec.json.decode(line)
+    except UnicodeError:
+        raise BadLine("it is not UTF-8 text") from None
+    except msgspec.DecodeError as error:
+        raise BadLine(f"it is not one JSON object ({error})") from None
+    except RecursionError:
+        raise BadLine(_TOO_DEEP) from None
+    if not isinstance(request, dict):
+        raise BadLine("it is not a JSON object")
+    if line.count(b"{") + line.count(b"[") > MOST_LEVELS and _too_deep(request):
+        raise BadLine(_TOO_DEEP)
+    custom_id, method, url, body = values = list(map(request.get, _FIELDS))
+    if None in values:
+        raise BadLine("it has no " + ", ".join(f"`{name}`" for name in _FIELDS if request.get(name) is None))
+    if not isinstance(custom_id, str) or not custom_id:
+        raise BadLine("`custom_id` must be text, and not empty")
+    if method != "POST":
+        raise BadLine('`method` must be "POST"')
+    if not isinstance(url, str) or not url.startswith("/"):
+        raise BadLine("`url` must be a path, such as /v1/chat/completions")
+    if not isinstance(body, dict):
+        raise BadLine("`body` must be an object")
+    return custom_id, url, body
+
+
+def _too_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(MOST_LEVELS):
+        inner = (item for one in level for item in (one.values() if type(one) is dict else one))
+        if not (level := [item for item in inner if type(item) in (dict, list)]):
+            return False
+    return True
