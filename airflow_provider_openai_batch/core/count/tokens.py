@@ -37,7 +37,6 @@ _PIECE = 20_000
 _SEAM_TOKENS = 2
 # Below this, a second thread costs more than it gains.
 _THREAD_CHARACTERS = 200_000
-_FEWEST_WORDS, _LONGEST_WORD, _MOST_WORDS = 20, 40, 200_000
 
 
 def vocabulary_for(model: str) -> str:
@@ -71,45 +70,8 @@ def count_each(texts: Sequence[str], vocabulary: str = O200K, *, fast: bool = Tr
         # A lone surrogate is for tiktoken alone.
         with suppress(UnicodeEncodeError):
             return list(toktok.batch_count(texts, vocabulary, 2 if sum(lengths) > _THREAD_CHARACTERS else 1))
-    return list(map(_words(vocabulary).count, texts))
-
-
-class _Words(dict[str, int]):
-    """The tokens of each word, with the space before it. Looking words up is twice as fast as tokenizing them.
-
-    No token spans the gap between a word and a space after it, so the words' counts add up to the text's.
-    """
-
-    def __init__(self, vocabulary: str) -> None:
-        self._encode = _encoding(vocabulary).encode_ordinary
-
-    def count(self, text: str) -> int:
-        # Most words of other scripts are rare, and a miss costs more than it saves.
-        if text.count(" ") < _FEWEST_WORDS or len(text.encode(errors="replace")) > 1.02 * len(text):
-            return len(self._encode(text))
-        words = text.split(" ")
-        counts = list(map(self.__getitem__, words))
-        # The first word has no space before it, and a word that is blank or ends so belongs with the next.
-        total = start = end = 0
-        counts[-1] = counts[-1] or len(self._encode(" " + words[-1]))
-        while True:
-            while not counts[end]:
-                end += 1
-            total += len(self._encode(" " * (start > 0) + " ".join(words[start : end + 1])))
-            try:
-                start = counts.index(0, end)
-            except ValueError:
-                return total + sum(counts[end + 1 :])
-            total += sum(counts[end + 1 : start])
-            end = start
-
-    def __missing__(self, word: str) -> int:
-        count = len(self._encode(" " + word)) if word and not word[-1].isspace() else 0
-        if len(self) >= _MOST_WORDS:
-            self.clear()
-        if len(word) <= _LONGEST_WORD:
-            self[word] = count
-        return count
+    # On two threads tiktoken takes more than twice the CPU, and no less time.
+    return list(map(len, map(_encoding(vocabulary).encode_ordinary, texts)))
 
 
 def cut_to_tokens(text: str, limit: int, vocabulary: str = O200K) -> str:
@@ -135,9 +97,6 @@ def _pieces(text: str) -> tuple[list[str], int]:
         pieces.append(text[start:end])
         start = end
     return [*pieces, text[start:]], seams
-
-
-_words = cache(_Words)
 
 
 @cache

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import TypeAlias
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -10,7 +12,7 @@ from airflow_provider_openai_batch.core.endpoints import endpoint_for
 from airflow_provider_openai_batch.core.endpoints.endpoint import Columns, Save
 from airflow_provider_openai_batch.errors import InputError
 
-Column = pa.Array | pa.ChunkedArray
+Column: TypeAlias = pa.Array | pa.ChunkedArray
 
 
 class AnswerColumns:
