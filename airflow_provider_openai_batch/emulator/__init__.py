@@ -1,0 +1,6 @@
+"""A Files and Batches server for the real `openai` SDK, on which jobs run for free."""
+
+from airflow_provider_openai_batch.emulator.clock import ManualClock
+from airflow_provider_openai_batch.emulator.emulator import Emulator
+
+__all__ = ["Emulator", "ManualClock"]

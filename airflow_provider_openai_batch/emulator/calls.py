@@ -1,0 +1,128 @@
+"""Answer one HTTP call, whatever carried it, with the faults that are scripted for it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import parse_qsl
+
+import msgspec
+
+from airflow_provider_openai_batch.emulator.operations import OPERATIONS, Asked
+from airflow_provider_openai_batch.emulator.rejection import Rejection, scripted
+from airflow_provider_openai_batch.emulator.script import CallFault, Cut
+from airflow_provider_openai_batch.emulator.service import Service
+
+_PATH = re.compile(r"/emulator(?:/v1|/openai(?:/v1)?)(/files|/batches)(?:/([^/]+)(/content|/cancel)?)?")
+_ROUTES = {route: operation for operation, (route, _) in OPERATIONS.items()}
+
+
+@dataclass
+class Call:
+    operation: str
+    at: float
+    id: str
+    """The file or batch that it named or made."""
+    api_key: str = field(repr=False)
+    status: int | None = None
+    """`None` while there is no reply, and if there never was one."""
+
+
+Hook = Callable[[Call, str], object]
+
+
+@dataclass
+class Response:
+    status: int
+    content: bytes
+    length: int
+    """What the headers promise. If it is more than there is, the connection breaks."""
+    content_type: str = "application/json"
+
+
+class Calls:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self.made: list[Call] = []
+        self.hooks: list[Hook] = []
+
+    def answer(self, method: str, target: str, headers: Mapping[str, str], body: bytes) -> Response | None:
+        """`None` drops the connection. The names in `headers` are in lower case."""
+        path, _, query = target.partition("?")
+        if (method, path) == ("GET", "/emulator/bill"):
+            return _json(200, self._totals())
+        found = _PATH.fullmatch(path)
+        operation = found and _ROUTES.get(f"{method} {found[1]}{'/ID' if found[2] else ''}{found[3] or ''}")
+        if not found or not operation:
+            return _json(404, Rejection(404, f"The emulator serves only Files and Batches, not {path}.").as_json())
+        key = headers.get("api-key") or headers.get("authorization", "").removeprefix("Bearer").strip()
+        if not key:
+            return _json(401, Rejection(401, "No API key was given. Any will do.", "invalid_api_key").as_json())
+
+        call = Call(operation, self._service.settings.clock.now(), found[2] or "", key)
+        self.made.append(call)
+        # Hooks run unlocked, so that one may wait for another caller.
+        for hook in tuple(self.hooks):
+            hook(call, "before")
+        with self._service.current():
+            response = self._carry_out(
+                call, Asked(key, call.id, dict(parse_qsl(query)), headers.get("content-type", ""), body)
+            )
+        call.status = response.status if response else None
+        for hook in tuple(self.hooks):
+            hook(call, "after")
+        return response
+
+    def _carry_out(self, call: Call, asked: Asked) -> Response | None:
+        fault = self._service.script.take(CallFault, lambda fault: fault.operation in ("*", call.operation))
+        if fault is None:
+            try:
+                result = self._effect(call, asked)
+            except Rejection as rejection:
+                return _json(rejection.status, rejection.as_json())
+            return self._download(result) if isinstance(result, bytes) else _json(200, result)
+
+        def unseen_effect() -> None:
+            with suppress(Rejection):
+                self._effect(call, asked)
+
+        if fault.late_by is not None:
+            self._service.timeline.after(fault.late_by, unseen_effect)
+        elif fault.after_effect:
+            unseen_effect()
+        return (
+            _json(fault.status, scripted(fault.status, fault.code, fault.message).as_json()) if fault.status else None
+        )
+
+    def _effect(self, call: Call, asked: Asked) -> Any:
+        result = OPERATIONS[call.operation][1](self._service, asked)
+        if call.operation.endswith(".create"):
+            call.id = result["id"]
+        return result
+
+    def _download(self, content: bytes) -> Response:
+        whole = len(content)
+        if cut := self._service.script.take(Cut):
+            end = content.rfind(b"\n", 0, whole // 2 + 1) + 1
+            if cut.mid_line:
+                end += len(content[end:].partition(b"\n")[0]) // 2
+            content = content[:end]
+        return Response(200, content, len(content) if cut and cut.silent else whole, "application/octet-stream")
+
+    def _totals(self) -> dict[str, Any]:
+        with self._service.current() as service:
+            return {
+                **service.bill.as_json(),
+                "batches": len(service.batches.created),
+                "files": len(service.files.stored),
+                "refusals": len(service.caps.refusals),
+                "peak_enqueued_tokens": service.caps.peak_tokens,
+            }
+
+
+def _json(status: int, value: object) -> Response:
+    content = msgspec.json.encode(value)
+    return Response(status, content, len(content))

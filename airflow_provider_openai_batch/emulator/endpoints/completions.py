@@ -1,0 +1,41 @@
+"""`/v1/completions`."""
+
+from __future__ import annotations
+
+from airflow_provider_openai_batch.emulator.bill import Usage
+from airflow_provider_openai_batch.emulator.endpoints.request import Body, Inputs, Prompt, Turn, prompt_of, split_inputs
+from airflow_provider_openai_batch.emulator.endpoints.text import Choices, Limit, Said, TextRequest
+
+
+class CompletionsRequest(TextRequest, kw_only=True):
+    prompt: Inputs
+    max_tokens: Limit = 16
+    n: Choices = None
+
+    def prompt_parts(self) -> Prompt:
+        return prompt_of(self.prompt)
+
+    def output_limit(self) -> int | None:
+        return self.max_tokens
+
+    def choices(self) -> int:
+        return (self.n or 1) * len(split_inputs(self.prompt))
+
+    def render(self, turn: Turn, said: list[Said], usage: Usage) -> Body:
+        return {
+            "id": f"cmpl-{turn.id}",
+            "object": "text_completion",
+            "created": turn.now,
+            "model": self.model,
+            "choices": [
+                # This endpoint has no field for a refusal.
+                {"index": index, "text": "", "logprobs": None, "finish_reason": "content_filter"}
+                if one.outcome == "refusal"
+                else {"index": index, "text": one.text, "logprobs": None, "finish_reason": one.finish_reason}
+                for index, one in enumerate(said)
+            ],
+            "usage": usage.as_json("prompt", "completion"),
+        }
+
+    def outcome_of(self, reply: Body) -> str:
+        return self.judge(reply["choices"][0]["text"], reply["choices"][0].get("finish_reason"))

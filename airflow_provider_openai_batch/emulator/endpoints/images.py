@@ -1,0 +1,52 @@
+"""`/v1/images/generations` and `/v1/images/edits`. An image is a PNG of 4 by 4 pixels."""
+
+from __future__ import annotations
+
+import struct
+import zlib
+from random import Random
+from typing import Annotated, Any
+
+import msgspec
+
+from airflow_provider_openai_batch.emulator.bill import Usage
+from airflow_provider_openai_batch.emulator.endpoints.request import Prompt, Reply, Request, Turn
+from airflow_provider_openai_batch.emulator.rejection import Rejection
+
+_IMAGE_TOKENS = 272
+
+
+class ImagesRequest(Request, kw_only=True):
+    prompt: str
+    n: Annotated[int, msgspec.Meta(ge=1, le=10)] | None = None
+
+    def prompt_parts(self) -> Prompt:
+        return Prompt([self.prompt])
+
+    def answer(self, turn: Turn) -> Any:
+        images = self._images(turn)
+        return images[0] if len(images) == 1 else images
+
+    def reply(self, turn: Turn) -> Reply:
+        if turn.fault in ("refusal", "content_filter"):
+            raise Rejection(400, "The safety system rejected this request.", "moderation_blocked")
+        images = [] if turn.fault else self._images(turn)
+        read, written = turn.input_tokens, _IMAGE_TOKENS * len(images)
+        usage = {
+            "input_tokens": read,
+            "input_tokens_details": {"text_tokens": read, "image_tokens": 0},
+            "output_tokens": written,
+            "total_tokens": read + written,
+        }
+        body = {"created": turn.now, "data": [{"b64_json": image} for image in images], "usage": usage}
+        return Reply(body, Usage(read, 0, written), "ok" if images else "empty")
+
+    def _images(self, turn: Turn) -> list[bytes]:
+        rng = turn.rng()
+        return [_png(rng) for _ in range(self.n or 1)]
+
+
+def _png(rng: Random) -> bytes:
+    pixels = zlib.compress(b"".join(b"\0" + rng.randbytes(12) for _ in range(4)))
+    chunks = (b"IHDR" + struct.pack(">IIBBBBB", 4, 4, 8, 2, 0, 0, 0), b"IDAT" + pixels, b"IEND")
+    return b"\x89PNG\r\n\x1a\n" + b"".join((len(c) - 4).to_bytes(4) + c + zlib.crc32(c).to_bytes(4) for c in chunks)

@@ -1,0 +1,175 @@
+"""The model behind chat, responses and completions."""
+
+from __future__ import annotations
+
+import re
+from functools import lru_cache
+from random import Random
+from typing import Annotated, Any, ClassVar
+
+import msgspec
+
+from airflow_provider_openai_batch.core.count.tokens import count_tokens, cut_to_tokens
+from airflow_provider_openai_batch.emulator import schemas
+from airflow_provider_openai_batch.emulator.bill import Usage
+from airflow_provider_openai_batch.emulator.endpoints.request import Body, Prompt, Reply, Request, Turn
+from airflow_provider_openai_batch.emulator.rejection import Rejection
+
+Limit = Annotated[int, msgspec.Meta(ge=1)] | None
+Choices = Annotated[int, msgspec.Meta(ge=1, le=128)] | None
+
+_REASONS = re.compile(r"(ft:)?(o\d|gpt-[5-9])")
+_IMAGE_TOKENS = 85
+_SPOILT = {
+    "refusal": "I can't help with that.",
+    "content_filter": "",
+    "empty": "",
+    "off_schema": '["not what the schema asks for"]',
+    "not_json": "Sure! Here is the JSON: {",
+}
+
+_count = lru_cache(maxsize=4096)(count_tokens)
+
+
+class Format(msgspec.Struct):
+    """An answer format or a tool. Chat nests what Responses puts at the top."""
+
+    type: str = ""
+    name: str = ""
+    strict: bool | None = None
+    schema: schemas.Schema | None = None
+    parameters: schemas.Schema | None = None
+    json_schema: Format | None = None
+    function: Format | None = None
+
+    @property
+    def inner(self) -> Format:
+        return self.json_schema or self.function or self
+
+
+class Part(msgspec.Struct):
+    type: str = ""
+    text: str = ""
+
+
+class Message(msgspec.Struct):
+    role: str = ""
+    content: str | list[Part] | None = None
+
+
+class Said(msgspec.Struct):
+    text: str
+    outcome: str
+    tool: str | None
+    """The function whose arguments `text` is."""
+
+    @property
+    def finish_reason(self) -> str:
+        return self.outcome if self.outcome in ("length", "content_filter") else "tool_calls" if self.tool else "stop"
+
+
+class TextRequest(Request, kw_only=True):
+    needs_model: ClassVar[bool] = True
+    temperature: Annotated[float, msgspec.Meta(ge=0, le=2)] | None = None
+    tools: list[Format] | None = None
+    tool_choice: str | Format | None = None
+
+    def answer_format(self) -> Format | None:
+        return None
+
+    def output_limit(self) -> int | None:
+        raise NotImplementedError
+
+    def choices(self) -> int:
+        return 1
+
+    def render(self, turn: Turn, said: list[Said], usage: Usage) -> Body:
+        raise NotImplementedError
+
+    def conversation(self, messages: list[Message]) -> Prompt:
+        shapes = [self._schema(), *(tool.inner.parameters for tool in self.tools or ())]
+        prompt = Prompt([msgspec.json.encode(shape).decode() for shape in shapes if shape], 3 + 3 * len(messages))
+        for message in messages:
+            prompt.texts.append(message.role)
+            if isinstance(message.content, list):
+                prompt.texts += [part.text for part in message.content]
+                prompt.tokens += _IMAGE_TOKENS * sum("image" in part.type for part in message.content)
+            else:
+                prompt.texts.append(message.content or "")
+        return prompt
+
+    def answer(self, turn: Turn) -> str:
+        return self._compose(turn, turn.rng())[0]
+
+    def reply(self, turn: Turn) -> Reply:
+        self._check_schema()
+        rng, limit = turn.rng(), self.output_limit()
+        thinks = _REASONS.match(self.model)
+        said, written, thought = [], 0, 0
+        for _ in range(self.choices()):
+            text, outcome = self._compose(turn, rng)
+            if turn.fault:
+                text, outcome = _SPOILT.get(turn.fault, text[: len(text) // 2]), turn.fault
+                if outcome in ("off_schema", "not_json") and not self._schema():
+                    outcome = "ok"
+            tokens = _count(text, self.vocabulary)
+            if limit and tokens > limit:
+                text, outcome = cut_to_tokens(text, limit, self.vocabulary), "length"
+            if limit and outcome == "length":
+                tokens = limit
+            # Reasoning takes only the room that the answer leaves, so that a limit alone decides what is cut.
+            reasoning = min(rng.choice((8, 16, 32)), limit - tokens if limit else 32) if thinks else 0
+            said.append(Said(text, outcome, None if turn.fault in _SPOILT else (self._tool() or Format()).name or None))
+            written, thought = written + tokens + reasoning, thought + reasoning
+        usage = Usage(turn.input_tokens, turn.cached_tokens, written, thought)
+        outcome = next((one.outcome for one in said if one.outcome != "ok"), "ok")
+        return Reply(self.render(turn, said, usage), usage, outcome)
+
+    def judge(self, text: str | None, finish_reason: str | None = None) -> str:
+        if finish_reason in ("length", "content_filter"):
+            return finish_reason
+        if finish_reason == "tool_calls":
+            return "ok"
+        if not text:
+            return "empty"
+        schema = self._schema()
+        return "off_schema" if schema and not schemas.fits(text, schema) else "ok"
+
+    def _compose(self, turn: Turn, rng: Random) -> tuple[str, str]:
+        tool = self._tool()
+        given = turn.answer(turn.body) if turn.answer else None
+        if given is not None:
+            text = given if isinstance(given, str) else msgspec.json.encode(given).decode()
+            return text, self.judge(text, "tool_calls" if tool else None)
+        schema = (tool.parameters or {"type": "object"}) if tool else self._schema()
+        if schema:
+            return msgspec.json.encode(schemas.example(schema, rng, schema)).decode(), "ok"
+        return f"Emulated answer {rng.randrange(10**12):012d}", "ok"
+
+    def _schema(self) -> schemas.Schema | None:
+        given = self.answer_format()
+        if given and given.type == "json_object":
+            return {"type": "object", "properties": {"answer": {}}}
+        return given.inner.schema if given else None
+
+    def _tool(self) -> Format | None:
+        """The function to call. Left to choose, the model calls one unless it was given an answer format."""
+        choice = self.tool_choice or "auto"
+        if not self.tools or choice == "none" or (choice == "auto" and self._schema()):
+            return None
+        functions = [tool.inner for tool in self.tools if tool.type == "function"]
+        return next((one for one in functions if isinstance(choice, str) or one.name == choice.inner.name), None)
+
+    def _check_schema(self) -> None:
+        given = (self.answer_format() or Format()).inner
+        if given.strict and given.schema is not None:
+            is_object = given.schema.get("type") == "object"
+            if fault := schemas.strict_fault(given.schema) if is_object else "the root must be of type 'object'":
+                raise Rejection(400, f"Invalid schema for '{given.name}': {fault}.", "invalid_json_schema")
+
+
+def filter_results(turn: Turn, said: Said) -> dict[str, Any]:
+    """Azure's addition to a choice."""
+    filtered = said.outcome == "content_filter"
+    verdict = {"filtered": filtered, "severity": "high" if filtered else "safe"}
+    return {"content_filter_results": {"violence": verdict}} if turn.azure else {}

@@ -1,0 +1,218 @@
+"""The life of a batch, from its creation to its result files."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from random import Random
+from typing import Annotated, Literal
+
+import msgspec
+
+from airflow_provider_openai_batch.emulator.batch import WINDOW_SECONDS, Batch
+from airflow_provider_openai_batch.emulator.caps import Caps
+from airflow_provider_openai_batch.emulator.clock import Timeline
+from airflow_provider_openai_batch.emulator.endpoints import ENDPOINTS
+from airflow_provider_openai_batch.emulator.endpoints.request import digest_of
+from airflow_provider_openai_batch.emulator.files import Files
+from airflow_provider_openai_batch.emulator.rejection import Rejection, cannot_find
+from airflow_provider_openai_batch.emulator.rows import Runner
+from airflow_provider_openai_batch.emulator.script import EarlyEnd, LostFile, Script, ValidationFault
+from airflow_provider_openai_batch.emulator.settings import Settings
+from airflow_provider_openai_batch.emulator.validation import BatchError, full_url, read_input
+
+# Rows finish in this many even steps over `run_seconds`.
+_STEPS = 20
+
+_Key = Annotated[str, msgspec.Meta(max_length=64)]
+_Value = Annotated[str, msgspec.Meta(max_length=512)]
+
+
+class Expiry(msgspec.Struct):
+    anchor: Literal["created_at"]
+    seconds: int
+
+
+class Order(msgspec.Struct):
+    """The body of `batches.create`."""
+
+    input_file_id: str
+    endpoint: str
+    completion_window: Literal["24h"]
+    metadata: Annotated[dict[_Key, _Value], msgspec.Meta(max_length=16)] | None = None
+    output_expires_after: Expiry | None = None
+
+
+class Batches:
+    def __init__(
+        self, settings: Settings, timeline: Timeline, script: Script, files: Files, caps: Caps, runner: Runner
+    ) -> None:
+        self._settings, self._timeline, self._script = settings, timeline, script
+        self._files, self._caps, self._runner = files, caps, runner
+        self._numbers = itertools.count()
+        self._hold: tuple[str, int] | None = None
+        self._released: set[str] = set()
+        self._parked: list[Callable[[], None]] = []
+        self.created: dict[str, Batch] = {}
+
+    def get(self, project: str | None, batch_id: str) -> Batch:
+        batch = self.created.get(batch_id)
+        if batch is None or project not in (None, batch.project):
+            raise Rejection(404, f"No batch found with id '{batch_id}'.")
+        return batch
+
+    def create(self, project: str, order: Order) -> Batch:
+        settings, now = self._settings, self._timeline.now
+        url = full_url(order.endpoint, settings)
+        if url not in ENDPOINTS and url not in settings.extra_urls:
+            raise Rejection(400, f"'endpoint' must be one of {', '.join(ENDPOINTS)}.", "invalid_value", "endpoint")
+        lifetime = order.output_expires_after.seconds if order.output_expires_after else None
+        self._files.check_lifetime("output_expires_after", lifetime)
+        file = self._files.stored.get(order.input_file_id)
+        if not file or file.project != project or self._script.take(LostFile, lambda lost: lost.at == "create"):
+            raise Rejection(400, cannot_find(order.input_file_id), param="input_file_id")
+        if file.purpose != "batch":
+            raise Rejection(400, "The input file must have the purpose 'batch'.", param="input_file_id")
+        if settings.credit is not None and settings.credit <= 0:
+            raise Rejection(400, "Billing hard limit has been reached.", "billing_hard_limit_reached")
+        self._caps.count_creation()
+
+        number = next(self._numbers)
+        batch_id = "batch_" + digest_of(["batch", settings.seed, number, now]).hex()
+        rng = Random(f"{settings.seed} {number}")
+        batch = Batch(batch_id, project, order.endpoint, url, file.id, order.metadata, lifetime, now, rng)
+        if settings.azure:
+            self._validate(batch, file.content)
+            if batch.errors and batch.errors[0].code == "token_limit_exceeded":
+                raise Rejection(400, batch.errors[0].message, batch.errors[0].code)
+        else:
+            # Not in this call, which a caller gives little time.
+            self._timeline.after(0, lambda: self._validate(batch, file.content))
+        self._later(batch, settings.validate_seconds, lambda: self._start(batch))
+        if not settings.azure:
+            self._timeline.after(WINDOW_SECONDS, lambda: self._expire(batch))
+        self.created[batch.id] = batch
+        return batch
+
+    def cancel(self, batch: Batch) -> None:
+        if batch.ended or batch.status == "finalizing":
+            raise Rejection(409, f"Cannot cancel a batch with status '{batch.status}'.")
+        if batch.status != "cancelling":
+            self._move(batch, "cancelling")
+            self._later(batch, self._settings.cancel_seconds, lambda: self._end(batch, "cancelled"))
+
+    def hold(self, status: str, after_rows: int) -> None:
+        self._hold = status, after_rows
+        self._released.clear()
+        self._wake()
+
+    def release(self, batch: Batch | None) -> None:
+        if batch:
+            self._released.add(batch.id)
+        else:
+            self._hold = None
+        self._wake()
+
+    def _wake(self) -> None:
+        for event in self._parked:
+            self._timeline.after(0, event)
+        self._parked.clear()
+
+    def _held_after(self, batch: Batch) -> int | None:
+        """How many rows the batch may run, if it is being held where it is."""
+        held = self._hold and self._hold[0] == batch.status and batch.id not in self._released
+        return self._hold[1] if self._hold and held else None
+
+    def _later(self, batch: Batch, seconds: float, leave: Callable[[], None]) -> None:
+        """Leave the present status in time, unless something else has moved the batch on."""
+        status = batch.status
+
+        def event() -> None:
+            if batch.status != status:
+                return
+            if self._held_after(batch) is None:
+                leave()
+            else:
+                self._parked.append(event)
+
+        self._timeline.after(seconds, event)
+
+    def _move(self, batch: Batch, status: str) -> None:
+        batch.status, batch.reached[status] = status, self._timeline.now
+
+    def _validate(self, batch: Batch, content: bytes) -> None:
+        """Reach the verdict that `_start` reveals. A batch that passes counts against the cap from now."""
+        found = read_input(content, batch.url, self._settings)
+        batch.model, batch.rows, batch.tokens = found.model, found.rows, sum(row.tokens for row in found.rows)
+        if self._script.take(LostFile, lambda lost: lost.at == "validation"):
+            batch.errors = [_no_file(batch)]
+        elif fault := self._script.take(ValidationFault):
+            over_cap = fault.code == "token_limit_exceeded"
+            message = self._caps.over_cap(batch.model) if over_cap else "The emulator failed this batch."
+            batch.errors = [BatchError(fault.code, fault.message or message, line=fault.line)]
+        elif found.errors:
+            batch.errors = found.errors
+        elif error := self._caps.admit(batch):
+            batch.errors = [error]
+
+    def _start(self, batch: Batch) -> None:
+        if not batch.errors and batch.input_file_id not in self._files.stored:
+            batch.errors = [_no_file(batch)]
+        if batch.errors:
+            self._end(batch, "failed")
+            return
+        settings, batch.total = self._settings, len(batch.rows)
+        self._move(batch, "in_progress")
+        self._runner.start(batch)
+        early = self._script.take(EarlyEnd)
+        if not early and not settings.azure and batch.rng.random() < settings.expire_rate:
+            early = EarlyEnd(status="expired", after_rows=batch.rng.randrange(batch.total))
+        seconds = (
+            settings.run_seconds(batch.total, batch.rng) if callable(settings.run_seconds) else settings.run_seconds
+        )
+        steps = min(batch.total, _STEPS) if seconds else 1
+        for step in range(1, steps + 1):
+            self._timeline.after(seconds * (step / steps), self._step(batch, batch.total * step // steps, early))
+
+    def _step(self, batch: Batch, due: int, early: EarlyEnd | None) -> Callable[[], None]:
+        def event() -> None:
+            if batch.status != "in_progress":
+                return
+            held_after = self._held_after(batch)
+            until = min(due, due if held_after is None else held_after, early.after_rows if early else due)
+            if not self._runner.run(batch, until):
+                self._timeline.at_next_look(event)
+            elif held_after is not None:
+                self._parked.append(event)
+            elif early and early.status == "cancelled" and due >= min(early.after_rows, batch.total):
+                self.cancel(batch)
+            elif early and due == batch.total:
+                self._end(batch, "expired")
+            elif due == batch.total:
+                self._move(batch, "finalizing")
+                self._later(batch, self._settings.finalize_seconds, lambda: self._end(batch, "completed"))
+
+        return event
+
+    def _expire(self, batch: Batch) -> None:
+        if batch.status in ("validating", "in_progress"):
+            self._end(batch, "expired")
+
+    def _end(self, batch: Batch, status: str) -> None:
+        self._move(batch, status)
+        self._runner.finish(batch)
+        batch.output_file_id = self._publish(batch, "output", batch.output_lines)
+        batch.error_file_id = self._publish(batch, "error", batch.error_lines)
+        batch.pack()
+        self._caps.release(batch)
+
+    def _publish(self, batch: Batch, name: str, lines: list[bytes]) -> str | None:
+        if not lines:
+            return "" if self._settings.azure else None
+        batch.rng.shuffle(lines)
+        filename = f"{batch.id}_{name}.jsonl"
+        return self._files.add(batch.project, filename, "batch_output", b"".join(lines), batch.output_lifetime).id
+
+
+def _no_file(batch: Batch) -> BatchError:
+    return BatchError("invalid_request", cannot_find(batch.input_file_id), "file_id")

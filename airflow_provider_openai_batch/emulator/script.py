@@ -1,0 +1,105 @@
+"""Faults that a test has asked for, waiting for their turn."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from airflow_provider_openai_batch.errors import ConfigurationError
+
+UNUSABLE_ANSWERS = ("refusal", "length", "content_filter", "empty", "off_schema", "not_json")
+ROW_FAULTS = (*UNUSABLE_ANSWERS, "timeout", "missing", "unreadable", "repeated")
+
+
+@dataclass(kw_only=True)
+class Fault:
+    times: int | None = 1
+    """`None` is every time."""
+    skip: int = 0
+    hits: int = 0
+    """How often it has struck."""
+    _chances: Counter[str] = field(default_factory=Counter, repr=False)
+
+    def strikes(self, subject: str = "") -> bool:
+        chance = self._chances[subject] - self.skip
+        self._chances[subject] += 1
+        struck = chance >= 0 and (self.times is None or chance < self.times)
+        self.hits += struck
+        return struck
+
+    def stop(self) -> None:
+        self.times = 0
+
+
+@dataclass(kw_only=True)
+class CallFault(Fault):
+    operation: str
+    status: int | None = None
+    """`None` drops the connection."""
+    code: str | None = None
+    message: str | None = None
+    after_effect: bool = False
+    late_by: float | None = None
+
+
+@dataclass(kw_only=True)
+class Cut(Fault):
+    mid_line: bool
+    silent: bool
+
+
+@dataclass(kw_only=True)
+class ValidationFault(Fault):
+    code: str
+    message: str | None
+    line: int | None = None
+
+
+@dataclass(kw_only=True)
+class LostFile(Fault):
+    at: str
+
+
+@dataclass(kw_only=True)
+class EarlyEnd(Fault):
+    status: str
+    after_rows: int
+
+
+@dataclass(kw_only=True)
+class RowFault(Fault):
+    kind: str | int
+    code: str | None
+    message: str | None
+    matches: Callable[[str, dict[str, Any]], bool]
+
+
+F = TypeVar("F", bound=Fault)
+
+
+class Script:
+    def __init__(self) -> None:
+        self._faults: dict[type[Fault], list[Any]] = {}
+
+    def add(self, fault: F) -> F:
+        self._faults.setdefault(type(fault), []).append(fault)
+        return fault
+
+    def clear(self) -> None:
+        self._faults.clear()
+
+    def take(self, kind: type[F], fits: Callable[[F], bool] = bool, subject: str = "") -> F | None:
+        """The oldest fault that strikes now. Later ones don't see this chance, so faults queue up."""
+        faults: Iterable[F] = self._faults.get(kind, ())
+        for fault in faults:
+            if fits(fault) and fault.strikes(subject):
+                return fault
+        return None
+
+
+def one_of(choices: Collection[str], given: str) -> str:
+    if given not in choices:
+        raise ConfigurationError(f"The emulator knows no {given!r} here. Choose from: {', '.join(choices)}.")
+    return given

@@ -1,0 +1,43 @@
+"""The whole state of the emulated service, behind one lock."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Self
+
+from airflow_provider_openai_batch.emulator.bill import Bill
+from airflow_provider_openai_batch.emulator.caps import Caps
+from airflow_provider_openai_batch.emulator.clock import Timeline
+from airflow_provider_openai_batch.emulator.files import Files
+from airflow_provider_openai_batch.emulator.life import Batches
+from airflow_provider_openai_batch.emulator.rows import Runner
+from airflow_provider_openai_batch.emulator.script import Script
+from airflow_provider_openai_batch.emulator.settings import Settings
+
+
+class Service:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.timeline = Timeline()
+        self.script = Script()
+        self.bill = Bill(settings)
+        self.files = Files(settings, self.timeline)
+        self.caps = Caps(settings, self.timeline)
+        self.runner = Runner(settings, self.timeline, self.script, self.bill)
+        self.batches = Batches(settings, self.timeline, self.script, self.files, self.caps, self.runner)
+        self._lock = threading.RLock()
+        self._entered = False
+
+    @contextmanager
+    def current(self) -> Iterator[Self]:
+        """Lock the state and bring it up to the clock. A test's callable may look in while a row runs."""
+        with self._lock:
+            nested, self._entered = self._entered, True
+            try:
+                if not nested:
+                    self.timeline.run_until(self.settings.clock.now())
+                yield self
+            finally:
+                self._entered = nested

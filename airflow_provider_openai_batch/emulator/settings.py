@@ -1,0 +1,52 @@
+"""How the emulated service behaves."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from random import Random
+from typing import Any
+
+from airflow_provider_openai_batch.emulator.clock import Clock, RealClock
+from airflow_provider_openai_batch.errors import ConfigurationError
+
+
+@dataclass(kw_only=True, slots=True, eq=False, repr=False)
+class Settings:
+    enqueued_token_limit: int | Mapping[str, int] | None = None
+    enqueued_request_limit: int | None = 1_000_000
+    creations_per_hour: int = 2_000
+    max_requests_per_file: int | None = None
+    max_bytes_per_file: int = 209_715_200
+    azure: bool = False
+    seed: int = 0
+    clock: Clock = field(default_factory=RealClock)
+    validate_seconds: float = 0.0
+    run_seconds: float | Callable[[int, Random], float] = 0.0
+    finalize_seconds: float = 0.0
+    cancel_seconds: float = 0.0
+    list_lag_seconds: float = 0.0
+    release_lag_seconds: float = 0.0
+    error_rate: float = 0.0
+    expire_rate: float = 0.0
+    models: Collection[str] | None = None
+    extra_urls: Collection[str] = ()
+    answer: Callable[[dict[str, Any]], object] | None = None
+    upstream: str | None = None
+    upstream_model: str | None = None
+    upstream_api_key: str | None = None
+    credit: float | None = None
+    prices: Mapping[str, object] = field(default_factory=dict)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name.endswith("_rate") and not 0 <= value <= 1:
+            raise ConfigurationError(f"The emulator's {name} must be from 0 to 1, not {value}.")
+        if name.endswith("_seconds") and not callable(value) and not value >= 0:
+            raise ConfigurationError(f"The emulator's {name} must be 0 or more, not {value}.")
+        if name == "upstream" and value and not value.startswith(("http://", "https://")):
+            raise ConfigurationError("The emulator's upstream must be a base URL, such as http://localhost:8080/v1.")
+        object.__setattr__(self, name, value)
+
+    def cap_of(self, model: str) -> int | None:
+        limit = self.enqueued_token_limit
+        return limit.get(model) if isinstance(limit, Mapping) else limit
