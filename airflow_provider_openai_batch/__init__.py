@@ -1,3 +1,53 @@
-"""Run OpenAI Batch jobs from Airflow: a table goes in, and comes out with answers."""
+"""Run OpenAI Batch jobs from Airflow: a table goes in, and the same table comes out with answers."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from airflow_provider_openai_batch.core.ask.requests import Chat, Embeddings, Moderations, Responses
+    from airflow_provider_openai_batch.core.count.plan import Plan
+    from airflow_provider_openai_batch.core.count.prices import Price
+    from airflow_provider_openai_batch.core.merge.report import Report
+    from airflow_provider_openai_batch.errors import OpenAIBatchError
+    from airflow_provider_openai_batch.jobs import plan_job, run_job
+    from airflow_provider_openai_batch.sql import SqlQuery, SqlTable
 
 __version__ = "0.1.0"
+__all__ = [
+    "Chat",
+    "Embeddings",
+    "Moderations",
+    "OpenAIBatchError",
+    "Plan",
+    "Price",
+    "Report",
+    "Responses",
+    "SqlQuery",
+    "SqlTable",
+    "plan_job",
+    "run_job",
+]
+
+# Every Airflow process imports this package, so each name is loaded when it is first used.
+_MODULES = dict.fromkeys(("Chat", "Embeddings", "Moderations", "Responses"), "core.ask.requests") | {
+    "OpenAIBatchError": "errors",
+    "Plan": "core.count.plan",
+    "Price": "core.count.prices",
+    "Report": "core.merge.report",
+    "SqlQuery": "sql",
+    "SqlTable": "sql",
+    "plan_job": "jobs",
+    "run_job": "jobs",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -18,6 +18,12 @@ class Account(msgspec.Struct, frozen=True):
     connection: str = ""
     max_daily_cost: Dollars | None = None
 
+    @classmethod
+    def at(cls, service: str, organization: str | None, name: str | None = None, **settings: object) -> Account:
+        """Raises `msgspec.ValidationError` on a bad setting."""
+        name = name or f"{service} {organization or ''}".strip()
+        return msgspec.convert({"service": service, "name": name, **settings}, cls, strict=False)
+
     @property
     def purse(self) -> str:
         """Jobs with the same purse share `max_daily_cost`."""

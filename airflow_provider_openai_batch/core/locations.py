@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import posixpath
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -47,6 +48,11 @@ class Location:
 
 Locate = Callable[[str], Location]
 """Resolves a path or URI. Under Airflow it knows connections; elsewhere it is `locate`."""
+
+
+def absolute(uri: str) -> str:
+    """The same place from any working directory."""
+    return uri if "://" in uri else os.path.abspath(os.path.expanduser(uri))
 
 
 def locate(uri: str) -> Location:

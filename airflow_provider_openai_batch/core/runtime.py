@@ -50,6 +50,9 @@ class Runtime:
     repair: Repair | None = None
     tell: Callable[[Job, str, str], None] = lambda job, topic, message: None
 
+    def __post_init__(self) -> None:
+        self.workspace = locations.absolute(self.workspace).rstrip("/")
+
     def folder(self, job: Job) -> Folder:
         return self.folder_at(job.workspace, job.id)
 

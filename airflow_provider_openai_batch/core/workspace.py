@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import IO, TYPE_CHECKING, Any
 
 from airflow_provider_openai_batch.core.locations import Location
@@ -13,6 +13,8 @@ from airflow_provider_openai_batch.errors import UnavailableError
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+FIRST_REQUEST, TABLE, REPORT = "first-request.json", "table.parquet", "report.json"
 
 
 class Folder:
@@ -37,6 +39,11 @@ class Folder:
 
     def read(self, path: str, columns: list[str] | None = None) -> pa.Table:
         return read_table(self.location / path, columns)
+
+    def remove(self, path: str) -> None:
+        """Files that the store never named. Pruning the job takes any that are left."""
+        with suppress(OSError):
+            self.location.fs.rm((self.location / path).path, recursive=True)
 
 
 class Nowhere(Folder):

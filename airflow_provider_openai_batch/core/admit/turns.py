@@ -21,7 +21,7 @@ PILOT_SLACK = 2
 
 def decide_sending(view: View, decision: Decision) -> None:
     job, now = view.job, view.now
-    unsettled = [shard for shard in view.chores if shard.revived or (job.retries and Fate.RETRY in shard.fates)]
+    unsettled = [shard for shard in view.chores if shard.discard or shard.revived or (job.retries and Fate.RETRY in shard.fates)]
     piloting = any(shard.pilot for shard in view.heads + view.live + unsettled)
     if verdict := _verdict(view, piloting):
         decision.steps.append(verdict)

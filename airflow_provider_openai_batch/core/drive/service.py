@@ -24,8 +24,7 @@ LISTING_MARGIN_SECONDS = 3600
 
 def account_of(client: OpenAI, name: str | None = None, **settings: Any) -> Account:
     service = str(client.base_url.copy_with(userinfo=b"", query=None)).rstrip("/")
-    name = name or f"{service} {client.organization or ''}".strip()
-    return msgspec.convert({"service": service, "name": name, **settings}, Account, strict=False)
+    return Account.at(service, client.organization, name, **settings)
 
 
 class Service:

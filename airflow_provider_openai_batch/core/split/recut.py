@@ -21,9 +21,7 @@ from airflow_provider_openai_batch.core.store.transaction import Transaction
 from airflow_provider_openai_batch.core.workspace import Folder
 
 
-def lanes_of(runtime: Runtime | None, account: Account) -> dict[str, Lane]:
-    if runtime is None:
-        return {}
+def lanes_of(runtime: Runtime, account: Account) -> dict[str, Lane]:
     with runtime.store.read() as transaction:
         return {lane.model: lane for lane in transaction.find(Lane, account=account.name)}
 

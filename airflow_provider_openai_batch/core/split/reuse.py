@@ -42,11 +42,9 @@ def keep_answers(runtime: Runtime, job: Job, shard: Shard, index: pa.Table, resu
 
 
 def find_answers(
-    runtime: Runtime, job: Job, digests: Numbers, rows: Numbers
+    runtime: Runtime, job: Job, files: list[StoredAnswers], digests: Numbers, rows: Numbers
 ) -> Iterator[tuple[StoredAnswers, pa.Table]]:
     """The newest stored answer to each request, as results. One file is in memory at a time."""
-    with runtime.store.read() as transaction:
-        files = transaction.find(StoredAnswers, service=job.service)
     oldest = runtime.clock.now() - (job.options.reuse_max_age or np.inf)
     order = np.argsort(digests[:, 0])
     high, low, rows = digests[order, 0], digests[order, 1], rows[order]

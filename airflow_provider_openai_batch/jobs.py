@@ -1,0 +1,139 @@
+"""Run a job from a script or a notebook, with no Airflow."""
+
+from __future__ import annotations
+
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING, Any
+
+from airflow_provider_openai_batch.core import settings
+from airflow_provider_openai_batch.core.account import OPENAI, Account
+from airflow_provider_openai_batch.core.count.plan import Plan
+from airflow_provider_openai_batch.core.drive.driver import Driver
+from airflow_provider_openai_batch.core.drive.service import Service, account_of
+from airflow_provider_openai_batch.core.drive.stages import begin, end, listing_what_runs_on
+from airflow_provider_openai_batch.core.drive.steps import Stage
+from airflow_provider_openai_batch.core.merge.merge import merge
+from airflow_provider_openai_batch.core.merge.report import Report
+from airflow_provider_openai_batch.core.options import Options
+from airflow_provider_openai_batch.core.runtime import Clock, Repair, Runtime, SystemClock
+from airflow_provider_openai_batch.core.split.order import Order
+from airflow_provider_openai_batch.core.split.partition import partition, plan
+from airflow_provider_openai_batch.core.store.database import open_store
+from airflow_provider_openai_batch.core.store.records import Job
+from airflow_provider_openai_batch.errors import ConfigurationError
+
+if TYPE_CHECKING:
+    from openai import OpenAI
+
+    from airflow_provider_openai_batch.core.ask.request import Request
+
+Where = str | os.PathLike[str] | None
+
+
+def run_job(
+    *,
+    name: str,
+    source: Any,
+    request: Request | None = None,
+    destination: Any = None,
+    client: OpenAI | None = None,
+    workspace: Where = None,
+    store_url: str | None = None,
+    account: str | None = None,
+    repair: Repair | None = None,
+    clock: Clock | None = None,
+    **options: Any,
+) -> Report:
+    """Ask `request` of every row of `source`, wait for the answers, and write the table to `destination`.
+
+    `name` is the job's identity: calling again with it resumes, and pays only for requests that are new or
+    unanswered. `options` are those of `docs/reference.md`. Raises `OpenAIBatchError`.
+    """
+    if not isinstance(name, str) or not name.strip():
+        raise ConfigurationError("`name` must be some text. It is what lets a second call resume the job.")
+    order = Order(
+        name=name, source=source, request=request, destination=destination, options=Options().updated(options), whole=True
+    )
+    client = client or _default_client()
+    service = Service(client, account_of(client, account))
+    runtime = local_runtime(store_url, workspace, clock)
+    runtime.repair = repair
+    return run_order(runtime, service, order)
+
+
+def run_order(runtime: Runtime, service: Service, order: Order) -> Report:
+    job = partition(runtime, service.account, order)
+    with _progress_bar(job) as show, listing_what_runs_on(runtime, job.id, "call run_job again with the same name"):
+        driver = Driver(runtime, service, job.id, Stage.RESUBMIT, show)
+        begin(driver)
+        driver.run()
+        end(driver)
+    return merge(runtime, job.id, order.destination)
+
+
+def plan_job(
+    *,
+    source: Any,
+    request: Request | None = None,
+    destination: Any = None,
+    name: str = "",
+    client: OpenAI | None = None,
+    workspace: Where = None,
+    store_url: str | None = None,
+    account: str | None = None,
+    repair: Repair | None = None,
+    clock: Clock | None = None,
+    **options: Any,
+) -> Plan:
+    """What `run_job` would send and cost, given the same arguments. It is offline and free, and stores nothing."""
+    order = Order(name=name, source=source, request=request, destination=destination, options=Options().updated(options))
+    if client is None:
+        service = (os.environ.get("OPENAI_BASE_URL") or OPENAI).rstrip("/")
+        whose = Account.at(service, os.environ.get("OPENAI_ORG_ID"), account)
+    else:
+        whose = account_of(client, account)
+    with ExitStack() as stack:
+        store_url = store_url or settings.setting("store_url") or settings.default_store_url()
+        if store_url.startswith("sqlite:///") and not os.path.exists(store_url.removeprefix("sqlite:///")):
+            store_url = f"sqlite:///{stack.enter_context(tempfile.TemporaryDirectory())}/store.db"
+        return plan(local_runtime(store_url, workspace, clock), whose, order)
+
+
+def local_runtime(store_url: str | None, workspace: Where, clock: Clock | None = None) -> Runtime:
+    store_url = store_url or settings.setting("store_url")
+    if store_url is None and settings.setting("store_conn_id"):
+        raise ConfigurationError(
+            "Airflow's store is named by `store_conn_id`, which only Airflow can read. Give `store_url`, so that this "
+            "job shares the cap with your DAGs."
+        )
+    place = str(workspace or settings.setting("workspace") or settings.default_workspace())
+    return Runtime(open_store(store_url or settings.default_store_url()), place, clock=clock or SystemClock())
+
+
+def _default_client() -> OpenAI:
+    import openai
+
+    try:
+        return openai.OpenAI()
+    except openai.OpenAIError:
+        raise ConfigurationError("There is no API key. Set OPENAI_API_KEY, or give `client`. Nothing was sent.") from None
+
+
+@contextmanager
+def _progress_bar(job: Job) -> Iterator[Callable[[Job], None]]:
+    if not (sys.stderr and sys.stderr.isatty()) and "ipykernel" not in sys.modules:
+        yield lambda job: None
+        return
+    from tqdm import tqdm
+
+    with tqdm(desc=job.name, total=job.progress[1], unit=" requests", smoothing=0) as bar:
+
+        def show(job: Job) -> None:
+            bar.set_postfix_str(job.note[:80], refresh=False)
+            bar.update(job.progress[0] - bar.n)
+
+        yield show
