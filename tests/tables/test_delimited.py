@@ -21,7 +21,8 @@ MESSY = {
     "title": "Tickets, March\n\n" + CLEAN,
     "padded title": "Tickets,\n,\n" + CLEAN,
     "empty rows": '\nid,body\n,\n007,"Hi, there"\n\n  \n8,\n,\n',
-    "spaces round names": ' id , "body"\n007,"Hi, there"\n8,\n',
+    "spaces round names": ' id , body \n007,"Hi, there"\n8,\n',
+    "space after each delimiter": '"id", "body"\n007, "Hi, there"\n8, \n',
     "empty columns": ',id,body,,\n,007,"Hi, there",,\n,8,,,\n',
     "delimiter ends each row": 'id,body\n007,"Hi, there",\n8,,\n',
 }
@@ -56,6 +57,10 @@ def test_a_public_file_reads_as_the_csv_module_reads_it():
 def test_a_place_is_the_line_where_the_row_starts(tmp_path):
     [chunk] = chunks(saved(tmp_path / "t.csv", 'Title\nid,body\n1,"a\nb"\n\n2,c\n'), "id", "body")
     assert [chunk.place(row) for row in (0, 1)] == [f"{tmp_path}/t.csv, line {line}" for line in (3, 6)]
+
+
+def test_spaces_round_names_trim_no_cell(tmp_path):
+    assert read(saved(tmp_path / "t.csv", "id, body\n1,  a \n2,b\n"), "body")["body"].to_pylist() == ["  a ", "b"]
 
 
 def test_a_tsv_may_hold_bare_quotes(tmp_path):
@@ -106,9 +111,10 @@ def test_blank_and_repeated_names_become_distinct(tmp_path):
 
 
 @pytest.mark.parametrize("content", ["", "\n\n", "body\n"])
-def test_an_empty_file_is_one_empty_chunk(tmp_path, content):
+def test_an_empty_file_is_one_empty_chunk(tmp_path, content, caplog):
     [chunk] = chunks(saved(tmp_path / "t.csv", content), "body")
     assert chunk.table.to_pydict() == {"body": []}
+    assert "no rows" in caplog.text
 
 
 def test_a_cut_gzip_file_is_refused(tmp_path):

@@ -37,6 +37,7 @@ _ADVICE = (
 @dataclass(frozen=True)
 class _Layout:
     delimiter: str
+    spaced: bool
     lines_above: int
     """The lines up to the end of the header."""
     columns: dict[int, str]
@@ -48,6 +49,8 @@ class _Trial:
     """The top of the file, split on one delimiter."""
 
     delimiter: str
+    spaced: bool
+    """Whether a space after the delimiter is part of it."""
     rows: list[list[str]]
     ends: list[int]
     header: Header
@@ -55,6 +58,12 @@ class _Trial:
     @property
     def below(self) -> list[list[str]]:
         return [row for row in self.rows[self.header.row + 1 :] if filled(row)]
+
+    def looks_spaced(self) -> bool:
+        names = self.rows[self.header.row][1:]
+        # Not every cell, since a space also hides the quotes round a cell that holds the delimiter.
+        spaces = [cell[0] == " " for row in self.below for cell in row[1:] if cell]
+        return bool(names) and all(name[:1] == " " for name in names) and 2 * sum(spaces) > len(spaces)
 
     def merit(self) -> tuple[int, int, bool]:
         width = len(self.rows[self.header.row])
@@ -103,18 +112,20 @@ def _find_layout(location: Location, hints: Hints) -> _Layout | None:
         return None
     best = max(filter(None, trials), key=_Trial.merit)
     if hints.skip_rows is None:
-        refuse_doubtful(str(location), best.rows, best.header, hints.named)
+        # A one-word title is a perfect header for any delimiter that splits nothing.
+        for trial in filter(None, trials if best.header.filled == 1 else [best]):
+            refuse_doubtful(str(location), trial.rows, trial.header, hints.named)
     header, below = best.rows[best.header.row], best.below
     width = len(header)
     # Some exporters end every row but the header with a delimiter.
     if len({len(row) for row in below}) == 1 and not any(filled(row[width:]) for row in below):
         width = max(width, len(below[0]))
     columns = columns_of(str(location), header, below)
-    return _Layout(best.delimiter, skip + best.ends[best.header.row], columns, width)
+    return _Layout(best.delimiter, best.spaced, skip + best.ends[best.header.row], columns, width)
 
 
-def _try(location: Location, head: list[str], delimiter: str, hints: Hints) -> _Trial | None:
-    reader = csv.reader(head, delimiter=delimiter)
+def _try(location: Location, head: list[str], delimiter: str, hints: Hints, spaced: bool = False) -> _Trial | None:
+    reader = csv.reader(head, delimiter=delimiter, skipinitialspace=spaced)
     rows, ends = [], []
     try:
         for row in reader:
@@ -125,13 +136,8 @@ def _try(location: Location, head: list[str], delimiter: str, hints: Hints) -> _
     header = find_header(rows, hints.named, skipped=hints.skip_rows is not None)
     if header is None:
         return None
-    # A space after each delimiter hides the quotes round a name.
-    rows[header.row] = [_unquoted(cell) for cell in rows[header.row]]
-    return _Trial(delimiter, rows, ends, header)
-
-
-def _unquoted(name: str) -> str:
-    return name.strip()[1:-1] if name.startswith(' "') and name.rstrip().endswith('"') else name
+    trial = _Trial(delimiter, spaced, rows, ends, header)
+    return _try(location, head, delimiter, hints, spaced=True) if not spaced and trial.looks_spaced() else trial
 
 
 def _rows(location: Location, hints: Hints, layout: _Layout) -> Iterator[tuple[int, int, list[str]]]:
@@ -139,7 +145,7 @@ def _rows(location: Location, hints: Hints, layout: _Layout) -> Iterator[tuple[i
     least, width = max(layout.columns) + 1, layout.width
     padding = [position for position in range(width) if position not in layout.columns]
     with closing(_lines(location, hints, layout.lines_above)) as lines:
-        reader = csv.reader(lines, delimiter=layout.delimiter, strict=True)
+        reader = csv.reader(lines, delimiter=layout.delimiter, skipinitialspace=layout.spaced, strict=True)
         while True:
             number = layout.lines_above + reader.line_num + 1
             try:

@@ -52,12 +52,13 @@ def grouped(rows: Iterable[tuple[int, int, Row]]) -> Iterator[tuple[list[int], l
     group: list[Row] = []
     total = 0
     for number, size, row in rows:
+        # Sizes count characters, which take up to four bytes.
+        if group and (total + size > CHUNK_BYTES // 4 or len(group) == CHUNK_ROWS):
+            yield numbers, group
+            numbers, group, total = [], [], 0
         numbers.append(number)
         group.append(row)
         total += size
-        if total >= CHUNK_BYTES or len(group) == CHUNK_ROWS:
-            yield numbers, group
-            numbers, group, total = [], [], 0
     if group:
         yield numbers, group
 

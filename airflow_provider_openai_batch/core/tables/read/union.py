@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
@@ -11,6 +12,8 @@ from airflow_provider_openai_batch.core.tables.columns import fold, require_colu
 from airflow_provider_openai_batch.core.tables.protocols import Chunk
 from airflow_provider_openai_batch.core.tables.read.parts import Part
 from airflow_provider_openai_batch.errors import InputError
+
+log = logging.getLogger(__name__)
 
 
 def union(parts: Sequence[Part], named: Sequence[str]) -> Iterator[Chunk]:
@@ -35,6 +38,7 @@ def union(parts: Sequence[Part], named: Sequence[str]) -> Iterator[Chunk]:
             empty = False
             yield Chunk(_conformed(chunk.table.rename_columns(names), schema, part), chunk.place, chunk.faults)
     if empty:
+        log.warning("The source has no rows. If it should have, check the export that made it.")
         yield Chunk(empty_table(schema), lambda row: "the source")
 
 

@@ -72,7 +72,7 @@ def _sheets(location: Location, wanted: str | None) -> Iterator[tuple[str, Any]]
                 raise InputError(f"{location} has no sheet {wanted!r}. Its sheets are: {listed(titles)}.")
             titles = [match]
         for title in titles:
-            yield title, book.get_sheet_by_name(title)
+            yield title, book.get_sheet_by_name(title, load_merged_cells=False)
     except (zipfile.BadZipFile, calamine.CalamineError) as error:
         raise InputError(
             f"{location} is damaged, protected by a password or not an xlsx workbook ({error}). Save it again."

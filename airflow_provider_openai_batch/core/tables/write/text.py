@@ -5,7 +5,6 @@ from __future__ import annotations
 import base64
 from typing import Any
 
-import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -92,8 +91,8 @@ def json_objects(names: list[str], columns: list[pa.Array], rows: int, end: str 
     if not names:
         return pa.repeat(literal("{" + end), rows)
     pieces: list[Any] = []
-    for name, column in zip(names, columns, strict=True):
-        pieces += [("," if pieces else "{") + msgspec.json.encode(name).decode() + ":", as_json(column)]
+    for name, column in zip(_quoted(make_array(names, pa.string())).to_pylist(), columns, strict=True):
+        pieces += [("," if pieces else "{") + name + ":", as_json(column)]
     return joined(*pieces, end)
 
 
