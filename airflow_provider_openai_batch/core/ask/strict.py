@@ -71,6 +71,8 @@ class _Tightener:
         for word in ("properties", *DEFINITIONS):
             if word in node:
                 node[word] = {name: self.tighten(inner, inlined) for name, inner in node[word].items()}
+        if "null" in node.get("type", ()) and None not in node.get("enum", [None]):
+            node["enum"] = [*node["enum"], None]
         if "properties" in node:
             self._close(node)
         elif "type" not in node and (values := node.get("enum", [node["const"]] if "const" in node else None)):

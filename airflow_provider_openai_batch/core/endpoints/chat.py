@@ -24,13 +24,16 @@ class Message(msgspec.Struct, gc=False):
     function_call: dict[str, Any] | None = None
 
 
+_NO_MESSAGE = Message()
+
+
 class Choice(msgspec.Struct, gc=False):
     index: int | None = None
     message: Message | None = None
     finish_reason: str | None = None
 
     def read(self, check: Check) -> tuple[bytes, str | None]:
-        message = self.message or Message()
+        message = self.message or _NO_MESSAGE
         text = message.content
         if isinstance(text, list):
             text = "".join(part.text or "" for part in text)

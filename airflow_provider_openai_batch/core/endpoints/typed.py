@@ -19,8 +19,8 @@ Convert = Callable[[Any], Any] | None
 
 # Servers that don't enforce a schema often answer with a Markdown code block.
 _FENCED = re.compile(rb"\s*```(?:json)?\s*+([{\[].*)```\s*", re.DOTALL | re.IGNORECASE)
-# References can multiply a small schema. Past this many types, what is left is kept as JSON text.
-_MOST_TYPES = 20_000
+# References can multiply a small schema, and Parquet's readers limit depth. What is past these is kept as JSON text.
+_MOST_TYPES, _MOST_LEVELS = 20_000, 16
 _UNREADABLE = (ValueError, OverflowError, RecursionError, msgspec.DecodeError)
 
 _decode = msgspec.json.Decoder().decode
@@ -31,7 +31,7 @@ class TypedAnswers:
         self._schema = schema
         self._validator = validator_for(schema)
         self._types = 0
-        self.kind, self._convert = self._compile(schema, ("#",))
+        self.kind, self._convert = self._compile(schema, ("#",), 0)
 
     def values(self, texts: list[bytes | None]) -> list[Any]:
         values = []
@@ -61,9 +61,9 @@ class TypedAnswers:
             reason = ": a number is too large for its column, or the nesting too deep."
         raise Unusable(Cause.MISFIT, "schema_mismatch", f"The answer doesn't fit the schema{reason}")
 
-    def _compile(self, node: Any, followed: tuple[str, ...]) -> tuple[pa.DataType, Convert]:
+    def _compile(self, node: Any, followed: tuple[str, ...], level: int) -> tuple[pa.DataType, Convert]:
         self._types += 1
-        options = self._options(node, followed) if self._types < _MOST_TYPES else [("any", {}, followed)]
+        options = self._options(node, followed) if self._types < _MOST_TYPES and level <= _MOST_LEVELS else []
         names = {name for name, _, _ in options}
         if names == {"string"}:
             return pa.string(), None
@@ -76,10 +76,12 @@ class TypedAnswers:
         if len(options) == 1:
             name, node, followed = options[0]
             if name == "array" and "prefixItems" not in node:
-                kind, convert = self._compile(node.get("items"), followed)
+                kind, convert = self._compile(node.get("items"), followed, level + 1)
                 return pa.list_(kind), convert and _each(convert)
             if name == "object" and node.get("properties") and not node.get("additionalProperties"):
-                fields = {field: self._compile(inner, followed) for field, inner in node["properties"].items()}
+                fields = {
+                    field: self._compile(inner, followed, level + 1) for field, inner in node["properties"].items()
+                }
                 converts = [(field, convert) for field, (_, convert) in fields.items() if convert]
                 kind = pa.struct([(field, kind) for field, (kind, _) in fields.items()])
                 return kind, _by_field(converts) if converts else None

@@ -40,6 +40,9 @@ class Response(msgspec.Struct, Generic[Content], gc=False):
     body: Content | None = None
 
 
+_NO_RESPONSE: Response[Any] = Response()
+
+
 class Line(msgspec.Struct, Generic[Content], gc=False):
     custom_id: str
     response: Response[Content] | None = None
@@ -54,7 +57,7 @@ def judge_lines(lines: Iterable[bytes], custom_ids: Sequence[str], url: str, sha
     reply_type = endpoint_for(url).reply
     check: Check = None if shape.schema is None else TypedAnswers(shape.schema).parse
     decode = msgspec.json.Decoder(Line[reply_type]).decode  # type: ignore[valid-type]
-    count = len(custom_ids)
+    kept_whole, count = reply_type.kept_whole, len(custom_ids)
     place_of = dict(zip(custom_ids, range(count), strict=True)).get
     answers: list[bytes | None] = [None] * count
     calls: list[str | None] = [None] * count
@@ -64,7 +67,7 @@ def judge_lines(lines: Iterable[bytes], custom_ids: Sequence[str], url: str, sha
     for raw in lines:
         line: Line[Any] | None
         try:
-            line = _decode_loosely(raw, reply_type) if reply_type.kept_whole else decode(raw)
+            line = _decode_loosely(raw, reply_type) if kept_whole else decode(raw)
         except _UNREADABLE:
             line = _decode_loosely(raw, reply_type)
         if line is None or (place := place_of(line.custom_id)) is None:
@@ -73,8 +76,8 @@ def judge_lines(lines: Iterable[bytes], custom_ids: Sequence[str], url: str, sha
             continue
         if answers[place] is not None:
             continue
-        response = line.response
-        status, reply = (response.status_code, response.body) if response else (None, None)
+        response = line.response or _NO_RESPONSE
+        status, reply = response.status_code, response.body
         if reply and reply.usage:
             tokens[place] = reply.usage.counts()
         try:

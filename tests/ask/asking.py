@@ -1,0 +1,59 @@
+"""Drive an asker as the partition step does, and write result lines as the service does."""
+
+import json
+from types import SimpleNamespace
+
+import pyarrow as pa
+
+from airflow_provider_openai_batch.core.ask.asker import AnswerShape
+from airflow_provider_openai_batch.core.judge.columns import AnswerColumns
+from airflow_provider_openai_batch.core.judge.lines import judge_lines
+
+CHAT = "/v1/chat/completions"
+
+
+def ask(request, **columns):
+    table = pa.table(columns)
+    asker = request.asker(table.column_names)
+    return send(asker, table, [f"id-{row}" for row in range(len(table))])
+
+
+def send(asker, table, custom_ids):
+    drafts = asker.draft(table)
+    numbered = drafts.append_column("row", pa.array(range(len(table)), pa.int64()))
+    numbered = numbered.append_column("custom_id", pa.array(custom_ids, pa.string()))
+    groups = list(asker.build(numbered.filter(drafts["digest"].is_valid())))
+    lines = [line for group in groups for line in group.lines]
+    return SimpleNamespace(
+        **drafts.select(["digest", "status", "error", "cut"]).to_pydict(),
+        asker=asker,
+        groups=groups,
+        lines=lines,
+        bodies=[json.loads(line)["body"] for line in lines],
+        tokens=[count for group in groups for count in group.tokens],
+    )
+
+
+def result(body, status=200, error=None, custom_id="a"):
+    response = None if body is None else {"status_code": status, "body": body}
+    return json.dumps({"custom_id": custom_id, "response": response, "error": error}).encode()
+
+
+def chat(content, finish_reason="stop", **message):
+    choice = {"index": 0, "message": {"content": content, **message}, "finish_reason": finish_reason}
+    return {"choices": [choice], "usage": {"prompt_tokens": 10, "completion_tokens": 2}}
+
+
+def verdict(*lines, url=CHAT, schema=None):
+    return judge_lines(lines, ["a"], url, AnswerShape((url,), schema)).table.to_pylist()[0]
+
+
+def answers(shape, *bodies, save=None, prefix=""):
+    """The answer columns of these replies. `None` is a row that got none."""
+    ids = [str(row) for row in range(len(bodies))]
+    lines = [result(body, custom_id=custom_id) for custom_id, body in zip(ids, bodies, strict=True)]
+    judged = judge_lines(lines, ids, shape.urls[0], shape).table
+    columns = AnswerColumns(shape, prefix, save)
+    arrays = columns.arrays(judged["answer"], judged["tool_calls"], None, 0)
+    assert [array.type for array in arrays] == [field.type for field in columns.fields]
+    return pa.Table.from_arrays(arrays, schema=pa.schema(columns.fields))
