@@ -21,7 +21,7 @@ class BadLine(Exception):
 def parse_line(line: bytes) -> tuple[str, str, Body]:
     """Its `custom_id`, `url` and `body`."""
     try:
-        request = msgspec.json.decode(line)
+        request = msgspec.json.decode(line.decode())
     except UnicodeError:
         raise BadLine("it is not UTF-8 text") from None
     except msgspec.DecodeError as error:

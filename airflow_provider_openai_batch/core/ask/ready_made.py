@@ -74,8 +74,7 @@ class ReadyMade(Survey):
         )
 
     def build(self, drafts: pa.Table) -> Iterator[Lines]:
-        for group in drafts.group_by(["url", "model"], use_threads=False).aggregate([]).to_pylist():
-            url, model = group["url"], group["model"]
+        for url, model in dict.fromkeys(zip(drafts["url"].to_pylist(), drafts["model"].to_pylist(), strict=True)):
             part = drafts.filter(pc.and_(pc.equal(drafts["url"], url), pc.equal(drafts["model"], model)))
             rows, custom_ids, lines = (part[name].to_pylist() for name in ("row", "custom_id", "line"))
             bodies = (msgspec.json.decode(line)["body"] for line in lines)

@@ -22,7 +22,7 @@ from airflow_provider_openai_batch.core.judge.causes import Cause
 
 _STORED = ("prompt", "previous_response_id", "conversation")
 # Steps on the way to an answer, which are no answer themselves.
-_LOOKUPS = ("web_search_call", "file_search_call", "code_interpreter_call", "mcp_list_tools")
+_LOOKUPS = ("web_search_call", "file_search_call", "code_interpreter_call")
 
 
 class Part(msgspec.Struct, gc=False):
@@ -65,7 +65,7 @@ class ResponsesReply(Reply, gc=False):
                         refusal = refusal or part.refusal
             elif item.type != "reasoning":
                 calls.append(msgspec.json.decode(raw))
-                called = called or item.type not in _LOOKUPS
+                called = called or (item.type.endswith(("_call", "_request")) and item.type not in _LOOKUPS)
         if called or not calls:
             return read_text(text, refusal, ending, calls, check)
         return read_text(text, refusal, ending, None, check)[0], msgspec.json.encode(calls).decode()
