@@ -175,7 +175,7 @@ def test_checking_creates_nothing_and_an_empty_table_is_created(db):
 def test_any_name_and_any_text_are_kept(db):
     name = 'My "Table" 100%'
     texts = [*AWKWARD, "=SUM(A1)", ""]
-    table = pa.table({"order": range(len(texts)), "a b": ["k"] * len(texts), 'x"; %s :y ?': texts})
+    table = pa.table({"order": list(range(len(texts))), "a b": ["k"] * len(texts), 'x"; %s :y ?': texts})
     for _ in range(2):
         write(SqlTable("db", name), table, ["order", "a b"])
     found = db.run('SELECT "x""; %s :y ?" FROM "My ""Table"" 100%" ORDER BY "order"')
@@ -235,6 +235,18 @@ def test_a_refused_value_stays_out_of_the_error(postgres, column):
         write(OUT, answers((1, "private", "ok"), (2, "private", "ok")), ["id"])
     assert "private" not in str(raised.value)
     assert raised.value.__suppress_context__
+
+
+def test_keys_that_the_table_would_merge_are_refused(postgres):
+    postgres.run("CREATE TABLE out (id int PRIMARY KEY, answer text, batch_status text)")
+    with pytest.raises(InputError, match="not changed"):
+        write(OUT, answers(("007", "a", "ok"), ("7", "b", "ok")), ["id"])
+
+
+def test_text_that_sqlite_cant_decode_stays_out_of_the_error(sqlite):
+    with pytest.raises(InputError, match="UTF-8") as raised:
+        read(SqlQuery("db", "SELECT 'private' || CAST(x'ff' AS TEXT) AS body"))
+    assert "private" not in str(raised.value)
 
 
 def test_jobs_may_share_a_new_table(db):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,10 +13,12 @@ import sqlalchemy as sa
 from airflow_provider_openai_batch.core.tables.arrays import is_bytes, is_list, is_text
 from airflow_provider_openai_batch.core.tables.columns import listed, match_column
 from airflow_provider_openai_batch.core.tables.databases import transaction
+from airflow_provider_openai_batch.core.tables.files import missing_extra
 from airflow_provider_openai_batch.core.tables.write.formats import batches
 from airflow_provider_openai_batch.core.tables.write.text import as_text, storage
 from airflow_provider_openai_batch.errors import InputError
 
+_STAGE = "openai_batch_stage"
 _POSTGRES_NAME_BYTES = 63
 """It cuts a longer name short without an error."""
 
@@ -50,6 +52,7 @@ def check_table(engine: sa.Engine, table: str, schema: pa.Schema, key: Sequence[
         # Text and JSON go untyped, for the column's own type to parse.
         nulls = ["NULL" if kind in ("TEXT", "JSONB") else f"CAST(NULL AS {kind})" for kind in kinds]
         connection.exec_driver_sql(target.statement(f"SELECT {', '.join(nulls)} WHERE false"))
+        _load(connection, target, [])
 
 
 def upsert(
@@ -58,11 +61,25 @@ def upsert(
     advice = "The table was not changed. Fix it and run again: stored answers are not paid for again."
     with transaction(engine, f"write {name}", advice, writes=True) as connection:
         target = _open(connection, table, schema, key, name)
-        statement = target.statement(f"VALUES ({', '.join(['%s' if target.postgres else '?'] * len(schema))})")
-        for batch in batches(tables):
-            columns = [target.values(position, storage(column)) for position, column in enumerate(batch.columns)]
-            connection.exec_driver_sql(statement, list(zip(*columns, strict=True)))
+        _load(connection, target, tables)
         connection.commit()
+
+
+def _load(connection: sa.Connection, target: _Target, tables: Iterable[pa.Table]) -> None:
+    if not target.postgres:
+        statement = target.statement(f"VALUES ({', '.join('?' * len(target.columns))})")
+        for batch in batches(tables):
+            connection.exec_driver_sql(statement, list(target.rows(batch)))
+        return
+    # COPY is several times quicker than INSERT, but can't upsert.
+    columns = f"SELECT {', '.join(target.columns)} FROM {target.table} WHERE false"
+    connection.exec_driver_sql(f"CREATE TEMPORARY TABLE {_STAGE} ON COMMIT DROP AS {columns}")
+    cursor: Any = connection.connection.cursor()
+    with cursor, cursor.copy(f"COPY {_STAGE} FROM STDIN") as copy:
+        for batch in batches(tables):
+            for row in target.rows(batch):
+                copy.write_row(row)
+    connection.exec_driver_sql(target.statement(f"SELECT * FROM {_STAGE}"))
 
 
 @dataclass(frozen=True)
@@ -87,9 +104,12 @@ class _Target:
             f"ON CONFLICT ({', '.join(self.key)}) DO {action}"
         )
 
-    def values(self, position: int, column: pa.Array) -> Any:
+    def rows(self, batch: pa.RecordBatch) -> Iterator[tuple[Any, ...]]:
+        return zip(*(self._values(index, storage(column)) for index, column in enumerate(batch.columns)), strict=True)
+
+    def _values(self, position: int, column: pa.Array) -> Any:
         kind = column.type
-        if pa.types.is_floating(kind):
+        if pa.types.is_floating(kind) and not self.postgres:
             return column.cast(pa.float64()).to_pylist()
         is_number = pa.types.is_boolean(kind) or (pa.types.is_integer(kind) and kind != pa.uint64())
         if is_number or is_bytes(kind) or (is_list(kind) and position in self.arrays):
@@ -111,6 +131,8 @@ def _open(connection: sa.Connection, table: str, schema: pa.Schema, key: Sequenc
     _refuse_unusable(dialect.name, path, schema.names, key, name)
     quoted, space = ".".join(map(quote, path)), path[0] if len(path) == 2 else None
     if postgres:
+        if dialect.driver != "psycopg":
+            raise missing_extra("postgres", f"Writing {name} with psycopg 3")
         # Jobs that share a table take turns, or they would race to create it and deadlock on its rows.
         connection.execute(sa.select(sa.func.pg_advisory_xact_lock(sa.func.hashtext(f"openai_batch {path[-1]}"))))
     inspector = sa.inspect(connection)
