@@ -87,8 +87,9 @@ def test_paying_twice_is_paying_again_after_a_usable_answer(emulator, client):
 def test_credit_runs_out_halfway_until_it_is_topped_up(emulator, client):
     emulator.prices, emulator.credit = {"gpt-4o-mini": {"input": 10_000}}, 1.5
     assert statuses(client, run(client, [HUNDRED] * 4)) == [200, 200, 429, 429]
-    with pytest.raises(openai.BadRequestError, match="billing_hard_limit_reached"):
+    with pytest.raises(openai.BadRequestError, match="Billing") as raised:
         submit(client, [HUNDRED])
+    assert raised.value.code == "billing_hard_limit_reached"
     emulator.top_up(5)
     assert statuses(client, run(client, [HUNDRED] * 2)) == [200, 200]
     assert (emulator.bill.total, emulator.credit) == (4, 3)

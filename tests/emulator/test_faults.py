@@ -24,7 +24,7 @@ from tests.emulator.sending import (
 @pytest.mark.parametrize("after_effect", [False, True])
 def test_a_call_fails_before_or_after_its_effect(emulator, either_client, after_effect):
     file_id = upload(either_client, jsonl(chats(1))).id
-    emulator.fail_call("batches.create", 504, "gateway", after_effect=after_effect)
+    emulator.fail_call("batches.create", 504, message="gateway", after_effect=after_effect)
     emulator.drop_call("batches.create", after_effect=after_effect)
     with pytest.raises(openai.InternalServerError, match="gateway"):
         create(either_client, file_id)
@@ -153,7 +153,7 @@ def test_passing_errors_are_drawn_afresh_for_each_attempt(emulator, client):
     assert 70 < first.count(500) < 130
 
 
-class Killed(BaseException):
+class Killed(Exception):
     pass
 
 

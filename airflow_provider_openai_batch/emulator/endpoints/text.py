@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import re
-from functools import lru_cache
 from random import Random
 from typing import Annotated, Any, ClassVar
 
 import msgspec
 
-from airflow_provider_openai_batch.core.count.tokens import count_tokens, cut_to_tokens
+from airflow_provider_openai_batch.core.count.tokens import count_each, cut_to_tokens
 from airflow_provider_openai_batch.emulator import schemas
 from airflow_provider_openai_batch.emulator.bill import Usage
 from airflow_provider_openai_batch.emulator.endpoints.request import Body, Prompt, Reply, Request, Turn
@@ -27,8 +26,6 @@ _SPOILT = {
     "off_schema": '["not what the schema asks for"]',
     "not_json": "Sure! Here is the JSON: {",
 }
-
-_count = lru_cache(maxsize=4096)(count_tokens)
 
 
 class Format(msgspec.Struct):
@@ -112,7 +109,8 @@ class TextRequest(Request, kw_only=True):
                 text, outcome = _SPOILT.get(turn.fault, text[: len(text) // 2]), turn.fault
                 if outcome in ("off_schema", "not_json") and not self._schema():
                     outcome = "ok"
-            tokens = _count(text, self.vocabulary)
+            # For one short text, the fast counter is ten times slower.
+            tokens = count_each([text], self.vocabulary, fast=False)[0]
             if limit and tokens > limit:
                 text, outcome = cut_to_tokens(text, limit, self.vocabulary), "length"
             if limit and outcome == "length":
