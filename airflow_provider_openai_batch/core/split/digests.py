@@ -41,7 +41,8 @@ class Groups:
     @property
     def repeats(self) -> Numbers:
         """New rows whose digest an earlier new row has."""
-        return np.logical_and(self.origins == NEW, self.rank > 0)
+        repeats: Numbers = (self.origins == NEW) & (self.rank > 0)
+        return repeats
 
 
 class Digests(Buckets):

@@ -47,12 +47,12 @@ def retry(runtime: Runtime, service: Service, job: Job, step: Step) -> None:
     with runtime.store.write() as transaction:
         current = same_revision(transaction, job)
         for seen in step.shards:
-            parent = transaction.shard(seen.id)
-            if parent is None or (parent.fates, parent.revived) != (seen.fates, seen.revived):
+            shard = transaction.shard(seen.id)
+            if shard is None or (shard.fates, shard.revived) != (seen.fates, seen.revived):
                 raise OvertakenError
-            current.settled -= parent.fates.get(Fate.HELD, 0)
-            parent.fates = {fate: count for fate, count in parent.fates.items() if fate not in _fates(job, seen)}
-            parent.revived = []
+            current.settled -= shard.fates.get(Fate.HELD, 0)
+            shard.fates = {fate: count for fate, count in shard.fates.items() if fate not in _fates(job, seen)}
+            shard.revived = []
         transaction.add_shards(current, writer.shards)
         current.settled += sum(shard.fates.get(Fate.HELD, 0) for shard in writer.shards)
         current.revision.rates = job.revision.rates | current.revision.rates

@@ -94,7 +94,8 @@ class Scan(ExitStack):
         return digests
 
     def _refuse_repeated_keys(self) -> None:
-        count, pairs = 0, []
+        count = 0
+        pairs: list[tuple[int, int]] = []
         for groups in self._keys.groups():
             repeats = np.flatnonzero(groups.repeats)
             count += len(repeats)
