@@ -1,12 +1,15 @@
+import socket
 import subprocess
 import sys
+from functools import partial
 
 import pyarrow as pa
 import pytest
 
-from airflow_provider_openai_batch.core.locations import locate
-from airflow_provider_openai_batch.core.tables.destinations import refuse_overlap
-from airflow_provider_openai_batch.errors import InputError
+from airflow_provider_openai_batch.core.locations import Location, locate
+from airflow_provider_openai_batch.core.tables.destinations import open_destination, refuse_overlap
+from airflow_provider_openai_batch.core.tables.sources import read_source
+from airflow_provider_openai_batch.errors import InputError, UnavailableError
 from tests.tables.tables import chunks, read, rows, saved, write
 
 
@@ -40,6 +43,25 @@ def test_a_source_that_names_no_table_is_refused(folder, monkeypatch, source, me
     monkeypatch.chdir(folder.parent)
     with pytest.raises(InputError, match=message):
         read(source)
+
+
+def test_a_linked_file_or_folder_is_followed(folder, tmp_path):
+    (tmp_path / "latest").symlink_to(folder / "sub")
+    (tmp_path / "latest.csv").symlink_to(folder / "a.csv")
+    assert rows([tmp_path / "latest", tmp_path / "latest.csv"]) == [{"name": "sub/c.csv"}, {"name": "a.csv"}]
+
+
+def test_a_store_that_is_down_is_not_taken_for_a_missing_file():
+    s3fs = pytest.importorskip("s3fs")
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        url, once = f"http://127.0.0.1:{closed.getsockname()[1]}", {"retries": {"total_max_attempts": 1}}
+        store = s3fs.S3FileSystem(key="test", secret="test", endpoint_url=url, config_kwargs=once)
+        store.retries = 1
+        with pytest.raises(UnavailableError):
+            list(read_source("lake/t.csv", named=[], locate=partial(Location, store)))
+        with pytest.raises(UnavailableError):
+            open_destination("lake/t.csv", partial(Location, store)).check(pa.schema({"a": pa.int64()}), [])
 
 
 def test_files_are_joined_by_column_name(tmp_path):

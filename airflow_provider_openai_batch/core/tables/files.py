@@ -10,7 +10,7 @@ import os
 import posixpath
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import IO, Any, cast
 
@@ -21,6 +21,7 @@ MAX_LINE_BYTES = 256 * 2**20
 """Above the service's limit for a whole file, so a row that is merely too large to send can fail alone."""
 
 _BUFFER_BYTES = 2**20
+_CLOUD_CLIENTS = ("aiobotocore", "aiohttp", "azure", "botocore", "gcsfs", "google")
 
 
 def is_path(value: Any) -> bool:
@@ -61,10 +62,9 @@ def _expand(location: Location) -> list[str]:
     fs, path = location.fs, location.path
     # An object store's cached listing may be older than the files.
     fs.invalidate_cache()
-    if fs.isfile(path):
-        return [path]
-    if fs.isdir(path):
-        return _files_in(fs, path)
+    # `isfile` and `isdir` would answer no for a store that is down, or that refuses the key.
+    with suppress(FileNotFoundError):
+        return _files_in(fs, path) if fs.info(path)["type"] == "directory" else [path]
     paths: list[str] = []
     if glob.has_magic(path):
         for match in fs.glob(path):
@@ -100,6 +100,11 @@ def suffix_of(location: Location) -> str:
     return posixpath.splitext(location.path.lower().removesuffix(".gz"))[1]
 
 
+def is_storage_error(error: Exception) -> bool:
+    # fsspec's cloud file systems let their client's own errors through, as when the store can't be reached.
+    return isinstance(error, OSError) or type(error).__module__.partition(".")[0] in _CLOUD_CLIENTS
+
+
 @contextmanager
 def reading(location: Location) -> Iterator[None]:
     """Turn what a file system raises into our errors."""
@@ -109,7 +114,9 @@ def reading(location: Location) -> Iterator[None]:
         raise InputError(f"{location} is cut short, damaged or not gzipped. Export it again.") from error
     except (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError) as error:
         raise InputError(f"Can't read {location}: {error}. Check the path and its permissions.") from error
-    except OSError as error:
+    except Exception as error:
+        if not is_storage_error(error):
+            raise
         raise UnavailableError(f"Can't read {location}: {error}. Running again is safe.") from error
 
 

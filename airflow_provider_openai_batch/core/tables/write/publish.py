@@ -13,17 +13,22 @@ from contextlib import contextmanager, suppress
 from typing import IO
 
 from airflow_provider_openai_batch.core.locations import EXTRA_FOR_SCHEME, Location
+from airflow_provider_openai_batch.core.tables.files import is_storage_error
 from airflow_provider_openai_batch.errors import InputError, UnavailableError
+
+_FINAL_NUMBERS = (errno.EROFS, errno.ENAMETOOLONG)
 
 
 @contextmanager
 def _writing(location: Location) -> Iterator[None]:
     try:
         yield
-    except (OSError, NotImplementedError) as error:
+    except Exception as error:
         final = (PermissionError, FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError)
-        if isinstance(error, (*final, NotImplementedError)) or error.errno in (errno.EROFS, errno.ENAMETOOLONG):
+        if isinstance(error, (*final, NotImplementedError)) or getattr(error, "errno", 0) in _FINAL_NUMBERS:
             raise InputError(f"Can't write {location}: {error}. Check the path and its permissions.") from error
+        if not is_storage_error(error):
+            raise
         raise UnavailableError(f"Can't write {location}: {error}. Running again is safe.") from error
 
 
