@@ -16,6 +16,7 @@ from airflow_provider_openai_batch.core.drive.driver import Driver
 from airflow_provider_openai_batch.core.drive.service import Service, account_of
 from airflow_provider_openai_batch.core.drive.stages import begin, end, listing_what_runs_on
 from airflow_provider_openai_batch.core.drive.steps import Stage
+from airflow_provider_openai_batch.core.drive.view import View
 from airflow_provider_openai_batch.core.merge.merge import merge
 from airflow_provider_openai_batch.core.merge.report import Report
 from airflow_provider_openai_batch.core.options import Options
@@ -56,7 +57,12 @@ def run_job(
     if not isinstance(name, str) or not name.strip():
         raise ConfigurationError("`name` must be some text. It is what lets a second call resume the job.")
     order = Order(
-        name=name, source=source, request=request, destination=destination, options=Options().updated(options), whole=True
+        name=name,
+        source=source,
+        request=request,
+        destination=destination,
+        options=Options().updated(options),
+        whole=True,
     )
     client = client or _default_client()
     service = Service(client, account_of(client, account))
@@ -90,7 +96,9 @@ def plan_job(
     **options: Any,
 ) -> Plan:
     """What `run_job` would send and cost, given the same arguments. It is offline and free, and stores nothing."""
-    order = Order(name=name, source=source, request=request, destination=destination, options=Options().updated(options))
+    order = Order(
+        name=name, source=source, request=request, destination=destination, options=Options().updated(options)
+    )
     if client is None:
         service = (os.environ.get("OPENAI_BASE_URL") or OPENAI).rstrip("/")
         whose = Account.at(service, os.environ.get("OPENAI_ORG_ID"), account)
@@ -120,20 +128,22 @@ def _default_client() -> OpenAI:
     try:
         return openai.OpenAI()
     except openai.OpenAIError:
-        raise ConfigurationError("There is no API key. Set OPENAI_API_KEY, or give `client`. Nothing was sent.") from None
+        raise ConfigurationError(
+            "There is no API key. Set OPENAI_API_KEY, or give `client`. Nothing was sent."
+        ) from None
 
 
 @contextmanager
-def _progress_bar(job: Job) -> Iterator[Callable[[Job], None]]:
+def _progress_bar(job: Job) -> Iterator[Callable[[View], None]]:
     if not (sys.stderr and sys.stderr.isatty()) and "ipykernel" not in sys.modules:
-        yield lambda job: None
+        yield lambda view: None
         return
     from tqdm import tqdm
 
     with tqdm(desc=job.name, total=job.progress[1], unit=" requests", smoothing=0) as bar:
 
-        def show(job: Job) -> None:
-            bar.set_postfix_str(job.note[:80], refresh=False)
-            bar.update(job.progress[0] - bar.n)
+        def show(view: View) -> None:
+            bar.set_postfix_str(view.job.note[:80], refresh=False)
+            bar.update(view.job.progress[0] - bar.n)
 
         yield show

@@ -54,7 +54,7 @@ class Options(msgspec.Struct, frozen=True, omit_defaults=True):
     def updated(self, given: Mapping[str, Any]) -> Options:
         """With the given values, coerced from text where a template made them text. `None` changes nothing."""
         refuse_unknown(given)
-        values = {name: _plain(name, value) for name, value in given.items() if value is not None}
+        values = {name: _plain(name, value) for name, value in given.items() if not _left_out(name, value)}
         try:
             return msgspec.convert(msgspec.to_builtins(self) | values, Options, strict=False)
         except msgspec.ValidationError as error:
@@ -83,6 +83,11 @@ def refuse_unknown(given: Mapping[str, Any]) -> None:
         if name not in OPTION_NAMES:
             close = difflib.get_close_matches(name, OPTION_NAMES, 1)
             raise ConfigurationError(f"Unknown argument `{name}`." + (f" Did you mean `{close[0]}`?" if close else ""))
+
+
+def _left_out(name: str, value: Any) -> bool:
+    """A template renders an empty form field as nothing, or as the word `None`."""
+    return value is None or (isinstance(value, str) and value in ("", "None") and name != "answer_prefix")
 
 
 def _plain(name: str, value: Any) -> Any:

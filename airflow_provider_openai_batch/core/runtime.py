@@ -76,6 +76,10 @@ class Runtime:
         """Claim a shard: change it and its job, provided that it has not moved on since it was `seen`."""
         with self.store.write() as transaction:
             shard = transaction.shard(seen.id)
-            if shard is None or (shard.state, shard.creates, shard.batch_id) != (seen.state, seen.creates, seen.batch_id):
+            if shard is None or (shard.state, shard.creates, shard.batch_id) != (
+                seen.state,
+                seen.creates,
+                seen.batch_id,
+            ):
                 raise OvertakenError
             yield transaction, transaction.job(shard.job_id), shard

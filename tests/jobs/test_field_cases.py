@@ -89,7 +89,9 @@ def test_a_batch_whose_rows_all_failed_fails_with_the_commonest_causes(world):
     world.emulator.fail_rows(400, "#1", code="too_long", message="Too long.", times=None)
     world.emulator.fail_rows(400, code="bad_value", message="Bad temperature.", times=None)
     destination = world.folder / "out.parquet"
-    error = world.fails(errors.TooManyFailuresError, tickets(30), "19 x .*Bad temperature.*11 x .*Too long", destination=destination)
+    error = world.fails(
+        errors.TooManyFailuresError, tickets(30), "19 x .*Bad temperature.*11 x .*Too long", destination=destination
+    )
     assert not destination.exists()
     assert pq.read_table(error.report.table)["batch_status"].to_pylist() == ["failed"] * 30
 

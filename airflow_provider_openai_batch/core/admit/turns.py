@@ -21,7 +21,9 @@ PILOT_SLACK = 2
 
 def decide_sending(view: View, decision: Decision) -> None:
     job, now = view.job, view.now
-    unsettled = [shard for shard in view.chores if shard.discard or shard.revived or (job.retries and Fate.RETRY in shard.fates)]
+    unsettled = [
+        shard for shard in view.chores if shard.discard or shard.revived or (job.retries and Fate.RETRY in shard.fates)
+    ]
     piloting = any(shard.pilot for shard in view.heads + view.live + unsettled)
     if verdict := _verdict(view, piloting):
         decision.steps.append(verdict)
@@ -147,4 +149,6 @@ def _probe(view: View, queue: Queue, decision: Decision) -> None:
 def _outdated(places: list[Waiter], tickets: list[Waiter], job: Job) -> bool:
     if [(place.model, place.tokens) for place in places] != [(ticket.model, ticket.tokens) for ticket in tickets]:
         return True
-    return any(new.until - old.until > job.options.max_poll_interval / 2 for old, new in zip(places, tickets, strict=True))
+    return any(
+        new.until - old.until > job.options.max_poll_interval / 2 for old, new in zip(places, tickets, strict=True)
+    )

@@ -121,8 +121,9 @@ def _sort_out(job: Job, shard: Shard, results: pa.Table, causes: Numbers) -> Non
     """Note which rows are left, and what they say about whether the job should go on."""
     stopped = int(np.isin(causes, STOPPED).sum())
     fates = {Fate.CANCELLED: stopped, Fate.RETRY: shard.requests - shard.answered - stopped}
-    shard.fates = {fate: rows for fate, rows in fates.items() if rows}
-    shard.revived = [Fate.CANCELLED] if stopped and job.stop is None else []
+    shard.fates = {fate: rows for fate, rows in fates.items() if rows and shard.size}  # No lines, no retry.
+    if Fate.CANCELLED in shard.fates and job.stop is None and shard.kind is not Kind.FOREIGN:
+        shard.revived = [Fate.CANCELLED]
     job.settled += min(shard.answered, shard.wanted)
     if counts_now(job, shard):
         failed = (causes != Cause.OK) & ~np.isin(causes, UNRUN)

@@ -14,7 +14,7 @@ from airflow_provider_openai_batch.core.drive.replies import ServiceError
 from airflow_provider_openai_batch.core.drive.service import Service
 from airflow_provider_openai_batch.core.drive.steps import LIGHT, Action, Stage, Step
 from airflow_provider_openai_batch.core.drive.stops import stop_job
-from airflow_provider_openai_batch.core.drive.view import load_view
+from airflow_provider_openai_batch.core.drive.view import View, load_view
 from airflow_provider_openai_batch.core.runtime import OvertakenError, Runtime
 from airflow_provider_openai_batch.core.store.records import Job, Kind, Shard
 from airflow_provider_openai_batch.core.workspace import reporting_file_errors
@@ -47,7 +47,8 @@ class Driver:
     service: Service
     job_id: str
     stage: Stage
-    after_steps: Callable[[Job], None] = lambda job: None
+    on_pause: Callable[[View], None] = lambda view: None
+    """Also called when the stage is over."""
 
     def advance(self, *, light: bool = False) -> Pause | None:
         """`None` once the stage is over. With `light`, only steps that a trigger may take are taken."""
@@ -59,10 +60,10 @@ class Driver:
                 polls_due = polled_at = now
             with self.runtime.store.read() as transaction:
                 view = load_view(transaction, self.job_id, self.service.account, now, polls_due)
-            self.after_steps(view.job)
             decision = decide(view, self.stage)
             if not decision.steps:
                 self._note(view.job, decision.reasons)
+                self.on_pause(view)
                 return Pause(view.job, decision.until) if decision.reasons else None
             steps = [step for step in decision.steps if not light or step.action in LIGHT]
             if not steps:
@@ -97,7 +98,9 @@ class Driver:
             if _put_off(job, shard, step, error, now):
                 return True
             if _lost(step, error) and job.options.pay_again and shard.kind is Kind.REQUESTS:
-                log.warning("Shard %s is not visible to this key, so it is sent again, as `pay_again` allows.", shard.id)
+                log.warning(
+                    "Shard %s is not visible to this key, so it is sent again, as `pay_again` allows.", shard.id
+                )
                 job.running -= shard.rows_done
                 shard.requeue(discard=True)
                 return True
@@ -181,4 +184,6 @@ _HANDLERS: dict[Action, Handler | str] = {
 
 def _handler(action: Action) -> Handler:
     handler = _HANDLERS[action]
-    return pkgutil.resolve_name(f"airflow_provider_openai_batch.core.{handler}") if isinstance(handler, str) else handler
+    return (
+        pkgutil.resolve_name(f"airflow_provider_openai_batch.core.{handler}") if isinstance(handler, str) else handler
+    )

@@ -24,7 +24,7 @@ JITTER = 0.2
 def adopt(transaction: Transaction, job: Job, batches: Iterable[Batch], now: float) -> None:
     """Take in those batches that carry the job's token and are new to it."""
     ours = [batch for batch in batches if batch.mark(JOB_KEY) == job.id]
-    for batch in sorted(ours, key=lambda batch: (batch.mark(CREATE_KEY).zfill(9)), reverse=True):
+    for batch in sorted(ours, key=lambda batch: batch.mark(CREATE_KEY).zfill(9), reverse=True):
         shard = transaction.shard(batch.mark(SHARD_KEY))
         if shard is None or batch.id in (shard.batch_id, *shard.past_batches, *job.twins):
             continue
@@ -51,7 +51,19 @@ def doubt(job: Job, shard: Shard) -> None:
 def _twin(transaction: Transaction, job: Job, shard: Shard, batch: Batch) -> Shard:
     log.warning("Batch %s came late from a create whose reply was lost, and repeats other batches' requests.", batch.id)
     job.twins = [*job.twins, batch.id]
-    kept = ("job_id", "revision", "path", "url", "model", "requests", "tokens", "estimate", "ceiling", "account", "purse")
+    kept = (
+        "job_id",
+        "revision",
+        "path",
+        "url",
+        "model",
+        "requests",
+        "tokens",
+        "estimate",
+        "ceiling",
+        "account",
+        "purse",
+    )
     fields = {name: value for name, value in msgspec.structs.asdict(shard).items() if name in kept}
     twin = Shard(id=f"{shard.id}-{len(job.twins)}", kind=Kind.TWIN, counted=job.revision.id, **fields)
     transaction.add_shards(job, [twin])

@@ -88,6 +88,7 @@ class Batch(msgspec.Struct):
     id: str
     status: str
     endpoint: str | None = None
+    model: str | None = None
     input_file_id: str | None = None
     output_file_id: str | None = None
     error_file_id: str | None = None

@@ -91,6 +91,9 @@ class Service:
     def batch(self, batch_id: str) -> Batch:
         return _call(Batch, self._client.batches.with_raw_response.retrieve, batch_id)
 
+    def ping(self) -> None:
+        _call(BatchPage, self._client.batches.with_raw_response.list, limit=1)
+
     def batches_since(self, created_at: int) -> list[Batch]:
         """Every batch from that time on, by the service's clock. It is complete, or it raises."""
         found = []

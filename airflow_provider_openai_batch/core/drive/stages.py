@@ -12,7 +12,12 @@ from airflow_provider_openai_batch.core.drive.stops import stop_job, take_up
 from airflow_provider_openai_batch.core.runtime import Runtime
 from airflow_provider_openai_batch.core.store.records import Chore, Job, Shard, State
 from airflow_provider_openai_batch.core.store.transaction import Transaction
-from airflow_provider_openai_batch.errors import BatchCancelledError, ConfigurationError, OpenAIBatchError, UnavailableError
+from airflow_provider_openai_batch.errors import (
+    BatchCancelledError,
+    ConfigurationError,
+    OpenAIBatchError,
+    UnavailableError,
+)
 
 log = logging.getLogger(__name__)
 
@@ -39,14 +44,18 @@ def end(driver: Driver, *, tolerate_cancel: bool = False) -> Job:
         return job
     from airflow_provider_openai_batch.core.merge.merge import stopped
 
-    raise stopped(runtime, job.id)
+    error = stopped(runtime, job.id)
+    with runtime.store.write() as transaction:
+        if stop := transaction.job(job.id).stop:
+            stop.delivered = True
+    raise error
 
 
 def request_cancel(runtime: Runtime, job_id: str, why: str, *, delivered: bool = False) -> Job:
     """Stop the job and mark its batches for cancelling, which whoever drives it next carries out."""
     with runtime.store.write() as transaction:
         job = transaction.job(job_id)
-        if job.state not in ("done", "failed", "pruned", "dry run"):
+        if job.state not in ("done", "failed", "pruned", "dry run", "rejected"):
             message = f"{why} Finished rows are billed and kept. The rest are sent only when a person resumes the job."
             stop = stop_job(transaction, job, BatchCancelledError, message, runtime.clock.now(), cancels=True)
             stop.delivered |= delivered

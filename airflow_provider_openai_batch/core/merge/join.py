@@ -120,7 +120,9 @@ class Join(ExitStack):
         ok = causes == Cause.OK
         error = pc.if_else(ok, None, pc.coalesce(own_error, outcomes["error"], NOT_SENT))
         attempts = outcomes["attempts"].fill_null(0).cast(pa.int64())
-        self.attempts.update({used: rows for used, rows in enumerate(np.bincount(attempts.to_numpy()).tolist()) if rows})
+        self.attempts.update(
+            {used: rows for used, rows in enumerate(np.bincount(attempts.to_numpy()).tolist()) if rows}
+        )
         for value, rows in enumerate(np.bincount(causes).tolist()):
             self.statuses[STATUS_OF[Cause(value)]] += rows
         if not ok.all():

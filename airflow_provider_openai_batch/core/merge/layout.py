@@ -30,7 +30,9 @@ class Layout:
         prefix = revision.prefix if taken & set(own) else ""  # As when one job's output is another's source.
         added = [*self.answers.fields, *(pa.field(prefix + name, kind) for name, kind in own.items())]
         folded = [fold(field.name) for field in added]
-        if clashes := [field.name for field, name in zip(added, folded, strict=True) if name in taken or folded.count(name) > 1]:
+        if clashes := [
+            field.name for field, name in zip(added, folded, strict=True) if name in taken or folded.count(name) > 1
+        ]:
             raise InputError(
                 f"The output would have two columns named {listed(clashes)}. Set `answer_prefix`, as in "
                 '`answer_prefix="llm_"`, or leave the source\'s out with `keep_columns`. Nothing was sent.'

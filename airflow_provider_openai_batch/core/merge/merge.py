@@ -20,7 +20,12 @@ from airflow_provider_openai_batch.core.store.records import Chore, Job, Shard, 
 from airflow_provider_openai_batch.core.tables.destinations import FileDestination, open_destination
 from airflow_provider_openai_batch.core.tables.protocols import TableDestination
 from airflow_provider_openai_batch.core.workspace import REPORT, TABLE, reporting_file_errors
-from airflow_provider_openai_batch.errors import BatchCancelledError, ConfigurationError, OpenAIBatchError, TooManyFailuresError
+from airflow_provider_openai_batch.errors import (
+    BatchCancelledError,
+    ConfigurationError,
+    OpenAIBatchError,
+    TooManyFailuresError,
+)
 
 log = logging.getLogger(__name__)
 
@@ -40,9 +45,13 @@ def merge(runtime: Runtime, job_id: str, destination: Any = None) -> Report:
         _record(runtime, job, report, "done", "")
         return report
     causes = "; ".join(str(failure) for failure in report.errors[:3])
-    error = error_of(job.stop) if job.stop else TooManyFailuresError(
-        f"{failed:,} of {asked:,} rows have no answer, and `max_failed_ratio` allows {allowed:,}. Commonest causes: "
-        f"{causes.rstrip('.')}. The destination is untouched; every answer is kept, and the table is at {report.table}."
+    error = (
+        error_of(job.stop)
+        if job.stop
+        else TooManyFailuresError(
+            f"{failed:,} of {asked:,} rows have no answer, and `max_failed_ratio` allows {allowed:,}. Commonest causes: "
+            f"{causes.rstrip('.')}. The destination is untouched; every answer is kept, and the table is at {report.table}."
+        )
     )
     _record(runtime, job, report, "failed", str(error))
     error.report = report

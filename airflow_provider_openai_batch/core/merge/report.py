@@ -98,10 +98,18 @@ class Report:
         attempts = ", ".join(f"{rows:,} rows used {used}" for used, rows in self.attempts.items())
         saved = {"batch": self.saved_by_batch, "caching": self.saved_by_caching, "reuse": self.saved_by_reuse}
         lines = [
-            ("Rows", f"{self.rows:,}" + (f": {statuses}" if statuses else "") + f"; {self.reused:,} reused" * bool(self.reused)),
+            (
+                "Rows",
+                f"{self.rows:,}"
+                + (f": {statuses}" if statuses else "")
+                + f"; {self.reused:,} reused" * bool(self.reused),
+            ),
             *(("Error", f"{failure} ({failure.status})") for failure in self.errors[:5]),
             ("Attempts", attempts),
-            ("Billed", f"{self.billed_requests:,} requests in {self.batches:,} batches, {self.unusable_answers:,} unusable"),
+            (
+                "Billed",
+                f"{self.billed_requests:,} requests in {self.batches:,} batches, {self.unusable_answers:,} unusable",
+            ),
             ("Tokens", f"{self.input_tokens:,} in ({self.cache_hit_rate:.0%} cached), {self.output_tokens:,} out"),
             ("Cost", f"{dollars(self.cost)}, against an estimate of {dollars(self.estimated_cost)}"),
             ("Saved", ", ".join(f"{dollars(amount)} by {means}" for means, amount in saved.items() if amount)),

@@ -29,7 +29,17 @@ from airflow_provider_openai_batch.core.split.recut import cap_of, count
 from airflow_provider_openai_batch.core.split.reuse import find_answers
 from airflow_provider_openai_batch.core.split.snapshot import Scan
 from airflow_provider_openai_batch.core.split.writer import ShardWriter
-from airflow_provider_openai_batch.core.store.records import UNSENT, Fate, Job, Kind, Lane, Revision, Shard, State, StoredAnswers
+from airflow_provider_openai_batch.core.store.records import (
+    UNSENT,
+    Fate,
+    Job,
+    Kind,
+    Lane,
+    Revision,
+    Shard,
+    State,
+    StoredAnswers,
+)
 from airflow_provider_openai_batch.core.tables.columns import require_columns
 from airflow_provider_openai_batch.core.tables.destinations import open_destination, refuse_overlap
 from airflow_provider_openai_batch.core.tables.files import find_files, is_path, source_uris
@@ -70,7 +80,9 @@ class Draft:
             layout = Layout(schema, job.revision)
             if destination:
                 destination.check(layout.schema, key, rows=scan.rows)
-            matches = match(scan.digests, scan.rows, self._folder, self._known.shards, reuse=order.options.reuse_answers)
+            matches = match(
+                scan.digests, scan.rows, self._folder, self._known.shards, reuse=order.options.reuse_answers
+            )
             self._keep_maps(job, matches)
             self._reuse(job, matches)
             self._write_shards(job, scan, matches.needed)
@@ -116,12 +128,18 @@ class Draft:
         if before and self._known.shards:
             shapes = before.revision.earlier_shapes | {before.revision.id: before.revision.shape}
             unchanged = dict.fromkeys((shard.revision for shard in self._known.shards), before.revision.shape)
-            revision.earlier_shapes = {old: shape for old, shape in (unchanged | shapes).items() if shape != revision.shape}
+            revision.earlier_shapes = {
+                old: shape for old, shape in (unchanged | shapes).items() if shape != revision.shape
+            }
         plan = Plan(rows=scan.rows, skipped=scan.skipped, unsendable=scan.unsendable, warnings=scan.asker.warnings())
-        job = Job(id=job_id, name=order.name, workspace=self._runtime.workspace, options=options, revision=revision, plan=plan)
+        job = Job(
+            id=job_id, name=order.name, workspace=self._runtime.workspace, options=options, revision=revision, plan=plan
+        )
         job.service = before.service if before and before.committed else self._account.service
         if is_path(order.source) or isinstance(order.source, list | tuple):
             job.sources = [str(self._runtime.locate(uri)) for uri in source_uris(order.source)]
+        elif hasattr(order.source, "sql"):
+            job.sources = [{"conn_id": order.source.conn_id, "sql": order.source.sql}]
         if before:
             job.usage = before.usage
         return job
@@ -201,7 +219,9 @@ class Draft:
         unsent = [shard for shard in self.recounted + self.shards if shard.wanted and shard.state in UNSENT]
         refuse_unbounded(job, self._account, unsent)
         lanes = self._known.lanes
-        estimate(job, unsent, lambda model: (self._cap(job, model), lanes[model].batch_seconds if model in lanes else None))
+        estimate(
+            job, unsent, lambda model: (self._cap(job, model), lanes[model].batch_seconds if model in lanes else None)
+        )
         warn_of_lateness(plan, {"its `timeout`": job.options.timeout, "the DAG's next run": self._order.next_run_in})
         plan.duplicates = matches.duplicates
         plan.unsendable += sum(shard.requests for shard in self.shards if shard.kind is Kind.ASIDE)

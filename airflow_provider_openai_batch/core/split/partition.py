@@ -79,7 +79,9 @@ def _look(runtime: Runtime, account: Account, order: Order) -> tuple[Known, Fold
         if job and job.committed:
             known.shards = transaction.shards(job.id)
         if order.options.reuse_answers:
-            known.answers = transaction.find(StoredAnswers, service=job.service if job and job.committed else account.service)
+            known.answers = transaction.find(
+                StoredAnswers, service=job.service if job and job.committed else account.service
+            )
     if job and job.committed:
         return known, runtime.folder(job)
     return known, runtime.folder_at(runtime.workspace, job.id if job else job_id_for(order.name, account.service))
@@ -104,14 +106,15 @@ def _commit(
             withdraw(transaction, job, discard=False)
             for record in [*transaction.shards(job.id), job]:
                 transaction.delete(record)
-            new.approved, new.clears, new.usage = job.approved, job.clears, Usage()
+            new.asked, new.approved, new.clears, new.usage = job.asked, job.approved, job.clears, Usage()
         job = transaction.add(new)
         job.created_at = now
     restart(transaction, job, now, fresh_attempts=True)
     transaction.add_shards(job, draft.shards)
     job.account, job.connection, job.origin, job.report = account.name, account.connection, order.origin, None
     job.destination = _stored(order.destination)
-    job.retries, job.deletes_output = order.whole, order.whole
+    job.whole = job.retries = job.deletes_output = order.whole
+    job.fresh = True
     cost, limit = job.plan.estimated_cost, order.approve_above
     asks = limit is not None and job.plan.requests > 0 and (cost is None or cost > limit)
     job.approval = job.revision.fingerprint if asks else None
@@ -131,7 +134,13 @@ def _revise(transaction: Transaction, job: Job, new: Job, recounted: list[Shard]
         job.trial, job.pilot_pending = Trial(), new.pilot_pending
     revision.models = sorted({*revision.models, *before.models})
     revision.rates = before.rates | revision.rates
-    job.revision, job.plan, job.options, job.sources, job.settled = revision, new.plan, new.options, new.sources, new.settled
+    job.revision, job.plan, job.options, job.sources, job.settled = (
+        revision,
+        new.plan,
+        new.options,
+        new.sources,
+        new.settled,
+    )
     counts = {shard.id: shard for shard in recounted}
     for shard in transaction.shards(job.id):
         if shard.id in counts:

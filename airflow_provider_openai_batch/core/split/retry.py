@@ -41,7 +41,9 @@ def retry(runtime: Runtime, service: Service, job: Job, step: Step) -> None:
             index = _next_index(parent, folder.read(parent.index), results)
             wanted = rows.current(parent, index["row"].to_numpy()) >= 0
             for places, lines in read_lines(folder, parent, _chosen(job, parent, results["cause"].to_numpy())):
-                left = _route(runtime, job, parent, writer, index.take(places), results.take(places), lines, wanted[places])
+                left = _route(
+                    runtime, job, parent, writer, index.take(places), results.take(places), lines, wanted[places]
+                )
                 if parent.kind is not Kind.ASIDE and counts_now(job, parent):
                     given_up.append(left.select(["cause", "code", "error", "digest"]))
     with runtime.store.write() as transaction:
@@ -97,7 +99,9 @@ def _route(
     marks: dict[str, Any] = {"url": parent.url, "revision": parent.revision, "pilot": parent.pilot}
     causes, options = results["cause"].to_numpy(), job.options
     used = index["attempts"].to_numpy() - index["forgiven"].to_numpy()
-    may_go = np.isin(causes, STOPPED) | ((used < options.max_attempts) & (index["expiries"].to_numpy() <= MOST_EXPIRIES))
+    may_go = np.isin(causes, STOPPED) | (
+        (used < options.max_attempts) & (index["expiries"].to_numpy() <= MOST_EXPIRIES)
+    )
     goes = may_go & np.isin(causes, WORTH_REPEATING)
     mendable = ~np.isin(causes, UNRUN) if runtime.repair else causes == Cause.CUT_SHORT
     mended: dict[str, list[tuple[int, bytes, tuple[int, int, int]]]] = defaultdict(list)
@@ -111,7 +115,9 @@ def _route(
     for model, entries in mended.items():
         places, new_lines, counts = (list(column) for column in zip(*entries, strict=True))
         sizes = dict(zip(("tokens", "inputs", "output_limit"), np.array(counts).T.copy(), strict=True))
-        writer.add(build(INDEX, index.take(places), rewritten=[True] * len(places), **sizes), new_lines, model=model, **marks)
+        writer.add(
+            build(INDEX, index.take(places), rewritten=[True] * len(places), **sizes), new_lines, model=model, **marks
+        )
 
     def part(chosen: Numbers) -> tuple[pa.Table, list[bytes]]:
         return index.filter(chosen), [lines[place] for place in np.flatnonzero(chosen)]

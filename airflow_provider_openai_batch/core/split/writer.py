@@ -52,7 +52,9 @@ class ShardWriter(ExitStack):
         self._open: dict[tuple[object, ...], _Open] = {}
         self.push(self._finish_all)
 
-    def add(self, index: pa.Table, lines: list[bytes], *, url: str, model: str, dormant: bool = False, **marks: Any) -> None:
+    def add(
+        self, index: pa.Table, lines: list[bytes], *, url: str, model: str, dormant: bool = False, **marks: Any
+    ) -> None:
         """`marks` are fields of the shard; requests share one only if theirs agree. A dormant shard is not sent."""
         limits = self._limits(url, model)
         sizes = np.fromiter(map(len, lines), np.int64, len(lines))
@@ -60,7 +62,11 @@ class ShardWriter(ExitStack):
         unfit = (sizes > limits.size) | (tokens > (limits.cap or np.inf))
         if unfit.any():
             errors = [_too_large(size, count, limits) for size, count in zip(sizes[unfit], tokens[unfit], strict=True)]
-            left, causes, codes = index.filter(unfit), [int(Cause.UNSENDABLE)] * len(errors), ["too_large"] * len(errors)
+            left, causes, codes = (
+                index.filter(unfit),
+                [int(Cause.UNSENDABLE)] * len(errors),
+                ["too_large"] * len(errors),
+            )
             results = build(RESULTS, left, cause=causes, code=codes, error=errors)
             self.set_aside(left, list(itertools.compress(lines, unfit)), results, url=url, model=model, **marks)
             index, lines = index.filter(~unfit), list(itertools.compress(lines, ~unfit))

@@ -297,11 +297,11 @@ class Job(Record, kw_only=True, omit_defaults=True):
     account: str = ""
     connection: str = ""
     origin: Origin | None = None
-    sources: list[str] = []
+    sources: list[str | dict[str, str]] = []
     destination: str | dict[str, str] | None = None
 
     state: str = "planned"
-    """`planned`, `running`, `stopped`, `failed`, `done`, `dry run` or `pruned`."""
+    """`planned`, `running`, `stopped`, `failed`, `done`, `dry run`, `rejected` or `pruned`."""
     stop: Stop | None = None
     created_at: float = 0.0
     started_at: float | None = None
@@ -311,11 +311,16 @@ class Job(Record, kw_only=True, omit_defaults=True):
     committed: bool = False
     """A shard was reserved at some time, so the job can no longer be planned from nothing."""
 
+    whole: bool = False
+    """It runs in the task group or `run_job`, so every step is sure to follow."""
+    fresh: bool = False
+    """Its rows were given fresh attempts by a partition, and resubmit has not run since."""
     deletes_output: bool = False
     retries: bool = False
     notifies: bool = False
     approval: str | None = None
     """The fingerprint that waits for a person's approval."""
+    asked: str | None = None
     approved: str | None = None
 
     validated: list[str] = []

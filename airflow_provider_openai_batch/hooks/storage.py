@@ -1,0 +1,105 @@
+"""The store and the workspace, as Airflow's configuration and connections give them."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import TYPE_CHECKING
+
+from airflow.sdk import BaseHook, conf
+from airflow.sdk.exceptions import AirflowNotFoundException
+
+from airflow_provider_openai_batch.core import locations, settings
+from airflow_provider_openai_batch.core.runtime import Runtime
+from airflow_provider_openai_batch.errors import ConfigurationError
+
+if TYPE_CHECKING:
+    from airflow.sdk import Connection
+
+SHARE_THEM = (
+    "Set `[openai_batch] store_url` (or `store_conn_id`) to a Postgres database and `[openai_batch] workspace` to "
+    "object storage, alike for every worker, triggerer and API server."
+)
+
+
+def store_conn_id() -> str | None:
+    return None if _setting("store_url") else _setting("store_conn_id")
+
+
+def airflow_runtime(store_id: str | None = None, connection: Connection | None = None) -> Runtime:
+    """`store_id` is that of the store in which an earlier task put the job. `connection` is `store_conn_id`'s."""
+    from airflow_provider_openai_batch.core.store.database import open_store
+
+    if conn_id := store_conn_id():
+        url = _url_of(connection or _connection(conn_id))
+    else:
+        url = _setting("store_url") or settings.default_store_url()
+    store = open_store(url)
+    if store_id not in (None, store.id):
+        raise ConfigurationError(
+            f"The store at {store.where} is not the one that holds this job, so this machine doesn't share it, or it "
+            f"was replaced. This step sent nothing. {SHARE_THEM}"
+        )
+    return Runtime(store, _setting("workspace") or settings.default_workspace(), locate)
+
+
+def refuse_unshared(runtime: Runtime) -> None:
+    """Where tasks run on several machines, a local file would split the ledger or hide a job's files."""
+    executors = str(conf.get("core", "executor", fallback=""))
+    spread = any("LocalExecutor" not in name for name in executors.split(",") if name.strip())
+    if not (spread or os.environ.get("AIRFLOW_IS_K8S_EXECUTOR_POD")):
+        return
+    local = {
+        "a SQLite store": runtime.store.engine.name == "sqlite",
+        "a local workspace": locate(runtime.workspace).is_local,
+    }
+    if any(local.values()) and not conf.getboolean(settings.SECTION, "shared_disk", fallback=False):
+        raise ConfigurationError(
+            f"Tasks run on several machines here, which don't share {' and '.join(filter(local.get, local))}. Nothing "
+            f"was sent. {SHARE_THEM} If they all do see the same disk, set `[openai_batch] shared_disk = True`."
+        )
+
+
+def locate(uri: str) -> locations.Location:
+    """`s3://conn_id@bucket/key` uses that connection; without one, the provider's default, or else fsspec's own."""
+    from airflow.sdk import ObjectStoragePath
+    from airflow.sdk.io import has_fs
+
+    found = re.match(r"(\w+)://(?:([^/@]+)@)?([^/]*)", uri)
+    if not found or found[1] not in locations.EXTRA_FOR_SCHEME or found[3].endswith(".core.windows.net"):
+        return locations.locate(uri)
+    scheme, conn_id = found[1], found[2]
+    if not has_fs(scheme):
+        if conn_id:
+            raise ConfigurationError(
+                f"Opening {scheme}:// paths through a connection needs this package's "
+                f"`{locations.EXTRA_FOR_SCHEME[scheme]}` extra."
+            )
+        return locations.locate(uri)
+    if conn_id:
+        _connection(conn_id)  # The providers would quietly fall back on this machine's own credentials.
+    return locations.Location(ObjectStoragePath(found[0]).fs, uri[found.start(3) :].rstrip("/"))
+
+
+def _setting(name: str) -> str | None:
+    return conf.get(settings.SECTION, name, fallback=None) or None
+
+
+def _connection(conn_id: str) -> Connection:
+    try:
+        return BaseHook.get_connection(conn_id)
+    except AirflowNotFoundException:
+        raise ConfigurationError(f"There is no Airflow connection {conn_id!r}.") from None
+
+
+def _url_of(connection: Connection) -> str:
+    import sqlalchemy as sa
+
+    if connection.conn_type == "sqlite":
+        return f"sqlite:///{connection.host}"
+    if connection.conn_type not in ("postgres", "postgresql"):
+        raise ConfigurationError(f"`store_conn_id` must name a Postgres connection, not a {connection.conn_type} one.")
+    extra = connection.extra_dejson
+    query = {name: str(extra[name]) for name in extra if name.startswith("ssl") or name == "options"}
+    parts = connection.login, connection.password, connection.host, connection.port, connection.schema
+    return sa.URL.create("postgresql", *parts, query).render_as_string(hide_password=False)

@@ -1,0 +1,17 @@
+"""The steps of a job, as operators. Each returns a manifest, which the next takes as `job`."""
+
+from airflow_provider_openai_batch.operators.cancel import CancelBatchOperator
+from airflow_provider_openai_batch.operators.fetch import FetchResultsOperator
+from airflow_provider_openai_batch.operators.merge import MergeResultsOperator
+from airflow_provider_openai_batch.operators.partition import PartitionJsonlOperator
+from airflow_provider_openai_batch.operators.resubmit import ResubmitFailedRowsOperator
+from airflow_provider_openai_batch.operators.submit import SubmitBatchOperator
+
+__all__ = [
+    "CancelBatchOperator",
+    "FetchResultsOperator",
+    "MergeResultsOperator",
+    "PartitionJsonlOperator",
+    "ResubmitFailedRowsOperator",
+    "SubmitBatchOperator",
+]

@@ -1,0 +1,73 @@
+"""Asking a person to approve a plan."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Collection
+from typing import TYPE_CHECKING, Any
+
+from airflow.providers.standard.operators.hitl import ApprovalOperator
+from airflow.sdk.exceptions import AirflowSkipException
+
+from airflow_provider_openai_batch.core.count.plan import dollars
+from airflow_provider_openai_batch.core.workspace import FIRST_REQUEST
+from airflow_provider_openai_batch.hooks.storage import airflow_runtime
+from airflow_provider_openai_batch.operators.link import JobLink
+from airflow_provider_openai_batch.operators.manifest import Manifest, checked
+
+if TYPE_CHECKING:
+    from airflow.sdk import Context
+
+SAMPLE_CHARACTERS = 6000
+
+
+class ApprovePlanOperator(ApprovalOperator):
+    """Wait for a person to approve the plan of `job`, if its cost is unknown or over the partition's `approve_above`."""
+
+    template_fields: Collection[str] = ("job",)
+    operator_extra_links = (JobLink(),)
+    batch_job_id: str | None = None
+
+    def __init__(self, *, job: Any, **kwargs: Any) -> None:
+        super().__init__(subject="Approve the plan", **kwargs)
+        self.job = job
+
+    def execute(self, context: Context) -> Any:
+        manifest = checked(self.job)
+        self.batch_job_id, runtime = manifest["job_id"], airflow_runtime(manifest["store"])
+        with runtime.store.write() as transaction:
+            job = transaction.job(manifest["job_id"])
+            if job.approval in (None, job.approved):
+                self.log.info("The plan needs no approval.")
+                return manifest
+            job.asked, job.note = job.approval, "Waiting for a person to approve the plan."
+        with runtime.folder(job).open(FIRST_REQUEST) as file:
+            sample = json.dumps(json.load(file)["body"], indent=2, ensure_ascii=False)[:SAMPLE_CHARACTERS]
+        cost = "an unknown cost" if job.plan.estimated_cost is None else f"about {dollars(job.plan.estimated_cost)}"
+        self.subject = f"Send {job.plan.requests:,} requests, for {cost}?"
+        self.body = f"{_verbatim(str(job.plan))}\n\nThe first request:\n\n{_verbatim(sample)}"
+        return super().execute(context)  # type: ignore[no-untyped-call]
+
+    def execute_complete(self, context: Context, event: dict[str, Any]) -> Manifest:
+        if "error" in event:
+            self.process_trigger_event_error(event)
+        manifest, approved = checked(self.job), event["chosen_options"] == [self.APPROVE]
+        self.batch_job_id, runtime = manifest["job_id"], airflow_runtime(manifest["store"])
+        with runtime.store.write() as transaction:
+            job = transaction.job(manifest["job_id"])
+            # What was shown is what is approved, even if the job has been partitioned again since.
+            job.approved, job.note = (
+                (job.asked, "") if approved else (None, "The plan was rejected. None of it was sent.")
+            )
+            if not approved:
+                job.state, job.ended_at = "rejected", runtime.clock.now()
+        if not approved:
+            raise AirflowSkipException(job.note)
+        return manifest
+
+
+def _verbatim(text: str) -> str:
+    """A Markdown block that nothing in the text can close."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}\n{text}\n{fence}"

@@ -1,0 +1,168 @@
+"""What every operator shares: a job's options, its identity, and how its errors end a task."""
+
+from __future__ import annotations
+
+import copy
+import functools
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any
+
+from airflow.sdk import BaseOperator
+from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
+
+from airflow_provider_openai_batch import errors
+from airflow_provider_openai_batch.core.options import OPTION_NAMES, Options
+from airflow_provider_openai_batch.core.store.records import Job, Origin
+from airflow_provider_openai_batch.core.workspace import reporting_file_errors
+from airflow_provider_openai_batch.hooks.openai import DEFAULT_CONNECTION
+from airflow_provider_openai_batch.hooks.storage import SHARE_THEM, airflow_runtime
+from airflow_provider_openai_batch.operators.link import JobLink, page_url
+from airflow_provider_openai_batch.operators.manifest import LISTS, Manifest, checked, manifest_of
+
+if TYPE_CHECKING:
+    from airflow.sdk import BaseNotifier, Context
+
+    from airflow_provider_openai_batch.core.count.prices import Price
+    from airflow_provider_openai_batch.core.runtime import Runtime
+
+NOTIFIED = (errors.CostLimitError, errors.OutOfCreditError, errors.TooManyFailuresError)
+
+
+class JobOperator(BaseOperator):
+    """The options are those of `docs/reference.md`. One that is left out stays as an earlier task set it."""
+
+    template_fields: Sequence[str] = ("job", "conn_id", "options")
+    operator_extra_links = (JobLink(),)
+    ui_color = "#d7f0e8"
+    batch_job_id: str | None = None
+
+    # Each option is named, since Airflow gives `default_args` and mapped arguments only to named parameters.
+    def __init__(
+        self,
+        *,
+        job: Any = None,
+        conn_id: str | None = None,
+        notifier: BaseNotifier | Sequence[BaseNotifier] | None = None,
+        retries: int = 3,
+        retry_delay: timedelta | float = timedelta(minutes=1),
+        key: str | Sequence[str] | None = None,
+        keep_columns: Sequence[str] | None = None,
+        answer_prefix: str | None = None,
+        skip_rows: int | str | None = None,
+        encoding: str | None = None,
+        delimiter: str | None = None,
+        sheet: str | None = None,
+        max_attempts: int | str | None = None,
+        max_failed_ratio: float | str | None = None,
+        max_output_tokens_ceiling: int | str | None = None,
+        enqueued_token_limit: int | str | None = None,
+        max_cap_share: float | str | None = None,
+        priority: int | str | None = None,
+        max_requests_per_shard: int | str | None = None,
+        max_bytes_per_shard: int | str | None = None,
+        max_batches_in_flight: int | str | None = None,
+        poll_interval: float | timedelta | str | None = None,
+        max_poll_interval: float | timedelta | str | None = None,
+        doubt_seconds: float | str | None = None,
+        timeout: float | timedelta | str | None = None,
+        max_cost: float | str | None = None,
+        price: Price | None = None,
+        pilot_rows: int | str | None = None,
+        reuse_answers: bool | str | None = None,
+        reuse_max_age: float | timedelta | str | None = None,
+        pay_again: bool | str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        given = locals()
+        super().__init__(retries=retries, retry_delay=retry_delay, **kwargs)
+        self.job, self.conn_id = job, conn_id
+        self.notifiers = list(notifier) if isinstance(notifier, Sequence) else [notifier] if notifier else []
+        self.options = {name: given[name] for name in OPTION_NAMES if given[name] is not None}
+
+    def execute(self, context: Context) -> Any:
+        with self._ending_on_errors(context):
+            return self.work(context)
+
+    def work(self, context: Context) -> Any:
+        raise NotImplementedError
+
+    def _options(self, context: Context, job: Job | None = None) -> Options:
+        """In the task group every task has all the options, so one that was removed from the DAG no longer holds."""
+        if job and not job.whole:
+            return job.options.updated(self.options)
+        backfill = getattr(context.get("dag_run"), "run_type", None) == "backfill"
+        return Options(priority=-1 if backfill else 0).updated(self.options)
+
+    def _identity(self, context: Context, part: str | None = None) -> tuple[str, Origin]:
+        task = context["ti"]
+        map_index = -1 if task.map_index is None else task.map_index
+        origin = Origin(dag_id=task.dag_id, run_id=task.run_id, task_id=task.task_id, map_index=map_index)
+        mapped = f"[{map_index}]" if map_index >= 0 else ""
+        return f"{task.dag_id}/{part or task.task_id}{mapped}/{task.run_id}", origin
+
+    def _open(self, context: Context, given: object) -> tuple[Runtime, Job]:
+        """The job of a manifest, provided that this worker sees its store and its files."""
+        manifest = checked(given)
+        self.batch_job_id = manifest["job_id"]
+        if manifest.get("dry_run"):
+            raise AirflowSkipException("This is a dry run, so nothing is sent.")
+        self.conn_id = self.conn_id or manifest.get("conn_id")
+        runtime = airflow_runtime(manifest["store"])
+        runtime.tell = lambda job, topic, message: self._notify(context, topic, message)
+        job = runtime.job(manifest["job_id"])
+        snapshot = runtime.folder(job).location / job.revision.snapshot
+        with reporting_file_errors():
+            if job.state != "pruned" and not snapshot.fs.exists(snapshot.path):
+                raise errors.ConfigurationError(
+                    f"The job's files are not at {job.workspace}, so this machine doesn't share that workspace, or "
+                    f"they were deleted. This step sent nothing. {SHARE_THEM}"
+                )
+        return runtime, job
+
+    @property
+    def _conn_id(self) -> str:
+        return self.conn_id or DEFAULT_CONNECTION
+
+    def _pass_on(self, context: Context, runtime: Runtime, job: Job) -> Manifest:
+        manifest = manifest_of(runtime, job.id, self._conn_id)
+        self.batch_job_id = job.id
+        return manifest if job.whole else self._with_keys(context, manifest)
+
+    def _with_keys(self, context: Context, manifest: Manifest) -> Manifest:
+        """So that `task.output["batch_ids"]` works."""
+        for name in LISTS:
+            if self.do_xcom_push and name in manifest:
+                context["ti"].xcom_push(name, manifest[name])
+        return manifest
+
+    @contextmanager
+    def _ending_on_errors(self, context: Context) -> Iterator[None]:
+        try:
+            yield
+        except errors.UnavailableError:
+            raise
+        except errors.OpenAIBatchError as error:
+            if isinstance(error, NOTIFIED):
+                self._notify(context, "stopped", str(error))
+            if getattr(self, "soft_fail", False):
+                raise AirflowSkipException(str(error)) from None
+            final = _final(type(error))(str(error))
+            final.report = error.report
+            raise final from None
+
+    def _notify(self, context: Context, topic: str, message: str) -> None:
+        news = {"topic": topic, "message": message, "job_id": self.batch_job_id}
+        news["url"] = page_url(f"jobs/{self.batch_job_id}" if self.batch_job_id else "")
+        for notifier in self.notifiers:
+            try:
+                copy.copy(notifier)({**context, "openai_batch": news})  # A notifier renders its fields in place.
+            except Exception:
+                self.log.exception("A notifier failed. The job is not affected.")
+
+
+@functools.cache
+def _final(kind: type[errors.OpenAIBatchError]) -> type[errors.OpenAIBatchError]:
+    """The same error, of a class that also makes Airflow skip the task's retries."""
+    return type(kind.__name__, (kind, AirflowFailException), {"__module__": kind.__module__})

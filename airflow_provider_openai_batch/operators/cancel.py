@@ -1,0 +1,43 @@
+"""Stopping a job from a DAG."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from airflow_provider_openai_batch.core.drive import foreign
+from airflow_provider_openai_batch.core.drive.steps import Stage
+from airflow_provider_openai_batch.hooks.openai import OpenAIBatchHook
+from airflow_provider_openai_batch.operators.manifest import Manifest
+from airflow_provider_openai_batch.operators.stage import Event, StageOperator
+
+if TYPE_CHECKING:
+    from airflow.sdk import Context
+
+
+class CancelBatchOperator(StageOperator):
+    """Cancel the batches of `job`, or `batch_ids` that any code made. Those that have ended are left as they are.
+
+    It returns once the service has taken every cancellation. A fetch after it keeps the rows that had finished.
+    """
+
+    stage = Stage.WAIT
+    template_fields: Sequence[str] = (*StageOperator.template_fields, "batch_ids")
+
+    def __init__(self, *, batch_ids: Any = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.batch_ids = batch_ids
+
+    def work(self, context: Context, event: Event | None = None) -> Manifest:
+        from airflow_provider_openai_batch.core.drive.stages import in_flight, request_cancel
+
+        if self.batch_ids is not None:
+            batch_ids = foreign.batch_ids_in(self.batch_ids)
+            foreign.cancel(OpenAIBatchHook(self._conn_id).get_service(), batch_ids)
+            return self._with_keys(context, {"batch_ids": batch_ids})
+        driver, deadline = self._driver(context, self.job), self._deadline(context, event)
+        runtime = driver.runtime
+        job = request_cancel(runtime, driver.job_id, f"The task {self.task_id} cancelled the job.", delivered=True)
+        while (pause := driver.advance()) and any(shard.status != "cancelling" for shard in in_flight(runtime, job.id)):
+            self._wait(pause.until or 0.0, job.options, deadline, event, job=self.job, stage=self.stage)
+        return self._pass_on(context, runtime, job)

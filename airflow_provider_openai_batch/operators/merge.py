@@ -1,0 +1,53 @@
+"""The last step."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from airflow.sdk import Asset
+
+from airflow_provider_openai_batch.hooks.metrics import measure_report
+from airflow_provider_openai_batch.operators.base import JobOperator
+from airflow_provider_openai_batch.operators.rendering import rendered, shielded
+from airflow_provider_openai_batch.sql import SqlTable
+
+if TYPE_CHECKING:
+    from airflow.sdk import Context
+
+
+class MergeResultsOperator(JobOperator):
+    """Join the answers of `job` to its rows, and publish the table. It returns the report, as a dict.
+
+    `destination` defaults to the partition's, and then to a file in the workspace. Each Asset in `outlets` gets
+    the report as its event's extra.
+    """
+
+    template_fields: Sequence[str] = ("job", "options", "destination")
+    _lineage: tuple[Sequence[Any], Sequence[Any]] = ((), ())
+
+    def __init__(self, *, destination: Any = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.destination = shielded(self, destination)
+
+    def work(self, context: Context) -> dict[str, Any]:
+        from airflow_provider_openai_batch.core.merge.merge import merge
+
+        runtime, job = self._open(context, self.job)
+        with runtime.store.write() as transaction:
+            job = transaction.job(job.id)
+            job.options = self._options(context, job)
+        stored = SqlTable(**job.destination) if isinstance(job.destination, dict) else job.destination
+        destination = rendered(self, self.destination, context) or stored
+        report = merge(runtime, job.id, destination)
+        measure_report(report, self.dag_id)
+        self._lineage = job.sources, [destination if isinstance(destination, SqlTable) else report.table]
+        for outlet in self.outlets:
+            if isinstance(outlet, Asset):
+                context["outlet_events"][outlet].extra = report.to_dict()
+        return report.to_dict()
+
+    def get_openlineage_facets_on_complete(self, task_instance: Any) -> Any:
+        from airflow_provider_openai_batch.hooks.lineage import lineage
+
+        return lineage(*self._lineage)

@@ -1,0 +1,106 @@
+"""The first step."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any
+
+from airflow_provider_openai_batch.core.account import Account
+from airflow_provider_openai_batch.core.split.order import Order
+from airflow_provider_openai_batch.core.workspace import FIRST_REQUEST
+from airflow_provider_openai_batch.hooks.openai import NoConnectionError, OpenAIBatchHook
+from airflow_provider_openai_batch.hooks.storage import airflow_runtime, refuse_unshared
+from airflow_provider_openai_batch.operators.base import JobOperator
+from airflow_provider_openai_batch.operators.manifest import Manifest
+from airflow_provider_openai_batch.operators.rendering import as_request, coerced, rendered, shielded
+
+if TYPE_CHECKING:
+    from airflow.sdk import Context
+
+
+class PartitionJsonlOperator(JobOperator):
+    """Snapshot `source`, make a request of each row, and split them into shards. It sends nothing.
+
+    Without `request`, the source is Batch JSONL. The manifest's `shards` are the paths of files that each fit in
+    one batch. `destination` is checked now, and kept for the merge.
+    """
+
+    template_fields: Sequence[str] = (
+        "conn_id",
+        "options",
+        "source",
+        "request",
+        "destination",
+        "dry_run_only",
+        "approve_above",
+    )
+
+    def __init__(
+        self,
+        *,
+        source: Any,
+        request: Any = None,
+        destination: Any = None,
+        dry_run: bool | str = False,
+        approve_above: float | str | None = None,
+        group: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        """`group` is for the task group, which gives its id."""
+        super().__init__(**kwargs)
+        self.source, self.request, self.destination = (
+            shielded(self, value) for value in (source, request, destination)
+        )
+        self.dry_run_only, self.approve_above, self.group = dry_run, approve_above, group
+
+    def work(self, context: Context) -> Manifest:
+        from airflow_provider_openai_batch.core.split.partition import dry_run, partition
+
+        name, origin = self._identity(context, self.group)
+        order = Order(
+            name=name,
+            origin=origin,
+            source=rendered(self, self.source, context),
+            request=as_request(rendered(self, self.request, context)),
+            destination=rendered(self, self.destination, context),
+            options=self._options(context),
+            whole=self.group is not None,
+            approve_above=coerced("approve_above", self.approve_above, float),
+            next_run_in=_next_run_in(context),
+        )
+        runtime = airflow_runtime()
+        refuse_unshared(runtime)
+        step = dry_run if coerced("dry_run", self.dry_run_only, bool) else partition
+        job = step(runtime, self._account(order), order)
+        self.log.info("Plan of job %s:\n%s", job.id, job.plan)
+        if job.plan.requests:
+            self.log.info(
+                "Its first request, as it will be sent, is in %s", runtime.folder(job).location / FIRST_REQUEST
+            )
+        return self._pass_on(context, runtime, job)
+
+    def _account(self, order: Order) -> Account:
+        try:
+            return OpenAIBatchHook(self._conn_id).get_service().account
+        except NoConnectionError:
+            if self.conn_id or order.options.reuse_answers:
+                raise
+            return Account(service="", name="")  # Splitting a file needs no connection.
+
+
+def _next_run_in(context: Context) -> float | None:
+    from croniter import croniter
+
+    if getattr(context.get("dag_run"), "run_type", None) != "scheduled":
+        return None
+    timetable = context["dag"].timetable
+    delta, expression = getattr(timetable, "delta", None), getattr(timetable, "expression", None)
+    if isinstance(delta, timedelta):
+        return delta.total_seconds()
+    if not (isinstance(expression, str) and croniter.is_valid(expression)):
+        return None
+    ticks = croniter(expression, time.time())
+    previous = ticks.get_prev(float)
+    return float(ticks.get_next(float) - previous)

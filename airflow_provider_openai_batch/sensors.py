@@ -1,0 +1,67 @@
+"""The step that waits."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, Any
+
+from airflow.sdk import BaseSensorOperator
+from airflow.sdk.exceptions import AirflowRescheduleException
+
+from airflow_provider_openai_batch.core.drive import foreign
+from airflow_provider_openai_batch.core.drive.steps import Stage
+from airflow_provider_openai_batch.operators.manifest import Manifest
+from airflow_provider_openai_batch.operators.stage import Event, StageOperator
+
+if TYPE_CHECKING:
+    from airflow.sdk import Context
+
+__all__ = ["BatchStatusSensor"]
+
+
+class BatchStatusSensor(StageOperator, BaseSensorOperator):
+    """Wait until no batch of `job`, or of `batch_ids` that any code made, is running.
+
+    The manifest has `output_file_ids` and `error_file_ids`. A cancelled batch fails the task unless `allow_partial`,
+    and so does an expired one of `batch_ids`. A job's expired rows are left to resubmit.
+    """
+
+    stage = Stage.WAIT
+    template_fields: Sequence[str] = (*StageOperator.template_fields, "batch_ids")
+
+    def __init__(
+        self,
+        *,
+        batch_ids: Any = None,
+        allow_partial: bool = False,
+        poke_interval: float | timedelta | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.batch_ids, self.allow_partial = batch_ids, allow_partial
+        self.deferrable &= not self.reschedule
+        if poke_interval is not None:
+            self.options = dict.fromkeys(("poll_interval", "max_poll_interval"), poke_interval) | self.options
+
+    def work(self, context: Context, event: Event | None = None) -> Manifest:
+        if self.batch_ids is None:
+            return self._drive(context, self.job, event, tolerate_cancel=self.allow_partial)
+        batches = self._wait_for_batches(context, self.batch_ids, event)
+        foreign.refuse_incomplete(batches, allow_partial=self.allow_partial)
+        found = {
+            "batch_ids": [batch.id for batch in batches],
+            "statuses": [batch.status for batch in batches],
+            "output_file_ids": [batch.output_file_id for batch in batches if batch.output_file_id],
+            "error_file_ids": [batch.error_file_id for batch in batches if batch.error_file_id],
+        }
+        return self._with_keys(context, found)
+
+    def _started_at(self, context: Context) -> float:
+        first = context["ti"].get_first_reschedule_date(context) if self.reschedule else None
+        return first.timestamp() if first else super()._started_at(context)
+
+    def _sleep_until(self, moment: float) -> None:
+        if self.reschedule:
+            raise AirflowRescheduleException(datetime.fromtimestamp(moment, UTC))  # type: ignore[no-untyped-call]
+        super()._sleep_until(moment)

@@ -1,0 +1,147 @@
+"""Wait for a job, or for other code's batches, without holding a worker."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import time
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from airflow.sdk import BaseHook
+from airflow.triggers.base import BaseTrigger, TriggerEvent
+
+from airflow_provider_openai_batch.core.drive.steps import Stage
+from airflow_provider_openai_batch.core.options import Options
+from airflow_provider_openai_batch.errors import ConfigurationError, OpenAIBatchError, UnavailableError
+from airflow_provider_openai_batch.hooks.openai import DEFAULT_CONNECTION, OpenAIBatchHook
+from airflow_provider_openai_batch.hooks.storage import airflow_runtime, store_conn_id
+
+if TYPE_CHECKING:
+    from airflow_provider_openai_batch.core.drive.driver import Driver
+    from airflow_provider_openai_batch.core.drive.replies import Batch
+
+T = TypeVar("T")
+
+OUTAGE_TRIES = 20
+"""With the default pauses, over an hour without the store."""
+
+# Our own threads, so that a slow service can't starve other triggers, nor many jobs exhaust the store's connections.
+_THREADS = ThreadPoolExecutor(4, "openai-batch")
+
+
+class BatchStatusTrigger(BaseTrigger):
+    """Fires when a worker has something to do, or the wait is over. It spends nothing, so it may run twice at once.
+
+    Give it `job`, a manifest, and the `stage` to reach; or `batch_ids`. `deadline` is a Unix time. The event holds
+    these arguments, and `error` if the triggerer can't use the connection or the store.
+    """
+
+    def __init__(
+        self,
+        *,
+        conn_id: str = DEFAULT_CONNECTION,
+        job: dict[str, Any] | None = None,
+        stage: str = Stage.WAIT,
+        batch_ids: list[str] | None = None,
+        poll_interval: float = 30.0,
+        max_poll_interval: float = 300.0,
+        deadline: float | None = None,
+    ) -> None:
+        super().__init__()
+        self.conn_id, self.stage, self.batch_ids, self.deadline = conn_id, str(stage), batch_ids, deadline
+        self.job = job and {name: job[name] for name in ("job_id", "store")}
+        self.poll_interval, self.max_poll_interval = poll_interval, max_poll_interval
+
+    def serialize(self) -> tuple[str, dict[str, Any]]:
+        names = ("conn_id", "job", "stage", "batch_ids", "poll_interval", "max_poll_interval", "deadline")
+        return f"{__name__}.BatchStatusTrigger", {name: getattr(self, name) for name in names}
+
+    async def run(self) -> AsyncIterator[TriggerEvent]:
+        event = self.serialize()[1]
+        try:
+            await (self._wait_for_job() if self.job else self._wait_for_batches())
+        except Exception as error:
+            event["error"] = str(error)
+            event["passing"] = not isinstance(error, ConfigurationError)
+        yield TriggerEvent(event)
+
+    async def on_kill(self) -> None:
+        from airflow_provider_openai_batch.hooks.kills import cancel_for_failed_task, was_marked_failed
+
+        # Not on our own threads, behind other jobs' polls: Airflow gives this 30 seconds.
+        if self.job and await asyncio.to_thread(was_marked_failed, self.task_instance):
+            await asyncio.to_thread(cancel_for_failed_task, await self._driver(asyncio.to_thread))
+
+    async def _wait_for_job(self) -> None:
+        driver, outages = None, 0
+        while True:
+            try:
+                driver = driver or await self._driver(_in_thread)
+                until, outages = await _in_thread(_next_look, driver), 0
+            except UnavailableError as error:
+                if (outages := outages + 1) > OUTAGE_TRIES:
+                    raise
+                self.log.warning("%s", error)
+                until = time.time() + self._pause(outages - 1)
+            if until is None or not await self._sleep_until(until):
+                return
+
+    async def _wait_for_batches(self) -> None:
+        from airflow_provider_openai_batch.core.drive.foreign import look
+
+        connection = await BaseHook.aget_connection(self.conn_id)
+        service = await _in_thread(OpenAIBatchHook(self.conn_id).get_service, connection)
+        ended: dict[str, Batch] = {}
+        looks = 0
+        with suppress(OpenAIBatchError):  # The worker meets the same error, and raises it.
+            while await self._sleep_until(time.time() + self._pause(looks)):
+                if await _in_thread(look, service, self.batch_ids or [], ended):
+                    return
+                looks += 1
+
+    async def _driver(self, call: Callable[..., Any]) -> Driver:
+        connection = await BaseHook.aget_connection(self.conn_id)
+        store = await BaseHook.aget_connection(conn_id) if (conn_id := store_conn_id()) else None
+
+        def make() -> Driver:
+            from airflow_provider_openai_batch.core.drive.driver import Driver
+            from airflow_provider_openai_batch.hooks.metrics import measure_wait
+
+            assert self.job is not None
+            runtime, service = (
+                airflow_runtime(self.job["store"], store),
+                OpenAIBatchHook(self.conn_id).get_service(connection),
+            )
+            return Driver(runtime, service, self.job["job_id"], Stage(self.stage), on_pause=measure_wait)
+
+        driver: Driver = await call(make)
+        return driver
+
+    def _pause(self, tries: int) -> float:
+        return Options(poll_interval=self.poll_interval, max_poll_interval=self.max_poll_interval).pause(tries)
+
+    async def _sleep_until(self, moment: float) -> bool:
+        """Returns whether the deadline is still ahead."""
+        await asyncio.sleep(min(moment, self.deadline or moment) - time.time())
+        return self.deadline is None or time.time() < self.deadline
+
+
+def _next_look(driver: Driver) -> float | None:
+    """`None` if the worker should wake."""
+    try:
+        pause = driver.advance(light=True)
+    except UnavailableError:
+        raise
+    except OpenAIBatchError:
+        return None  # The step stays due. The worker tries it with the connection as it is now, and raises.
+    return pause.until if pause else None
+
+
+async def _in_thread(function: Callable[..., T], *arguments: Any) -> T:
+    # The context carries the task's log.
+    return await asyncio.get_running_loop().run_in_executor(
+        _THREADS, contextvars.copy_context().run, function, *arguments
+    )
