@@ -63,5 +63,5 @@ class BatchStatusSensor(StageOperator, BaseSensorOperator):
 
     def _sleep_until(self, moment: float) -> None:
         if self.reschedule:
-            raise AirflowRescheduleException(datetime.fromtimestamp(moment, UTC))  # type: ignore[no-untyped-call]
+            raise AirflowRescheduleException(datetime.fromtimestamp(moment, UTC))
         super()._sleep_until(moment)

@@ -85,7 +85,7 @@ def _engine(conn_id: str) -> Engine:
     except AirflowNotFoundException:
         raise ConfigurationError(f"There is no Airflow connection {conn_id!r}. Add it, or change `conn_id`.") from None
     try:
-        hook = connection.get_hook()  # type: ignore[no-untyped-call]
+        hook = connection.get_hook()
     except (AirflowException, ImportError) as error:
         raise ConfigurationError(
             f"The connection {conn_id!r} is of type {connection.conn_type!r}, which no installed provider serves. "

@@ -62,7 +62,7 @@ class OpenAIBatchTaskGroup(TaskGroup):
     ) -> None:
         super().__init__(group_id=group_id, **{name: kwargs.pop(name) for name in GROUP_ARGUMENTS if name in kwargs})
         options = {name: kwargs.pop(name) for name in OPTION_NAMES if name in kwargs}
-        task = {"task_group": self, "dag": self.dag} | kwargs
+        task: dict[str, Any] = {"task_group": self, "dag": self.dag} | kwargs
         step = task | options | {"conn_id": conn_id, "notifier": notifier}
         stage = step | {"deferrable": deferrable}
         self.asset = Asset(f"{self.dag.dag_id}.{self.group_id}")

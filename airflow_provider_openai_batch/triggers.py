@@ -72,7 +72,7 @@ class BatchStatusTrigger(BaseTrigger):
         from airflow_provider_openai_batch.hooks.kills import cancel_for_failed_task, was_marked_failed
 
         # Not on our own threads, behind other jobs' polls: Airflow gives this 30 seconds.
-        if self.job and await asyncio.to_thread(was_marked_failed, self.task_instance):
+        if self.job is not None and await asyncio.to_thread(was_marked_failed, self.task_instance):
             await asyncio.to_thread(cancel_for_failed_task, await self._driver(asyncio.to_thread))
 
     async def _wait_for_job(self) -> None:

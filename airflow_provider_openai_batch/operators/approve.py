@@ -23,7 +23,7 @@ SAMPLE_CHARACTERS = 6000
 
 
 class ApprovePlanOperator(ApprovalOperator):
-    """Wait for a person to approve the plan of `job`, if its cost is unknown or over the partition's `approve_above`."""
+    """Wait for a person to approve the plan of `job`, if its cost is unknown or over `approve_above`."""
 
     template_fields: Collection[str] = ("job",)
     operator_extra_links = (JobLink(),)
@@ -47,7 +47,7 @@ class ApprovePlanOperator(ApprovalOperator):
         cost = "an unknown cost" if job.plan.estimated_cost is None else f"about {dollars(job.plan.estimated_cost)}"
         self.subject = f"Send {job.plan.requests:,} requests, for {cost}?"
         self.body = f"{_verbatim(str(job.plan))}\n\nThe first request:\n\n{_verbatim(sample)}"
-        return super().execute(context)  # type: ignore[no-untyped-call]
+        return super().execute(context)
 
     def execute_complete(self, context: Context, event: dict[str, Any]) -> Manifest:
         if "error" in event:

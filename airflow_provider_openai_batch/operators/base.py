@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import functools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
@@ -162,7 +161,6 @@ class JobOperator(BaseOperator):
                 self.log.exception("A notifier failed. The job is not affected.")
 
 
-@functools.cache
 def _final(kind: type[errors.OpenAIBatchError]) -> type[errors.OpenAIBatchError]:
     """The same error, of a class that also makes Airflow skip the task's retries."""
     return type(kind.__name__, (kind, AirflowFailException), {"__module__": kind.__module__})

@@ -23,7 +23,7 @@ def manifest_of(runtime: Runtime, job_id: str, conn_id: str) -> Manifest:
         job, shards = transaction.job(job_id), transaction.shards(job_id)
     folder = f"{job.workspace}/jobs/{job.id}"
     sent = [shard for shard in shards if shard.batch_id and shard.kind is not Kind.TWIN]
-    lists = {
+    lists: dict[str, list[Any]] = {
         "shards": [f"{folder}/{shard.lines}" for shard in shards if _holds_requests(shard)],
         "batch_ids": [shard.batch_id for shard in sent],
         "output_file_ids": [shard.output_file_id for shard in sent if shard.output_file_id],

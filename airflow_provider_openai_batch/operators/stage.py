@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from airflow_provider_openai_batch.core.drive import foreign
@@ -79,6 +80,7 @@ class StageOperator(JobOperator):
         from airflow_provider_openai_batch.core.drive.stops import restart
 
         cleared = self._was_cleared(context, job)
+        job.tasks = job.tasks | {self.stage.value: self.task_id}
         job.clears = job.clears | {self.task_id: _clear_mark(context)}
         job.options, job.notifies = self._options(context, job), bool(self.notifiers)
         run_started = getattr(context.get("dag_run"), "start_date", None)
@@ -109,7 +111,7 @@ class StageOperator(JobOperator):
         """Airflow doesn't hold a deferred task to `execution_timeout`, so the trigger carries it."""
         if event is not None:
             return event.get("deadline")
-        limits = list(filter(None, (seconds, self.execution_timeout and self.execution_timeout.total_seconds())))
+        limits = list(filter(None, (seconds, (self.execution_timeout or timedelta()).total_seconds())))
         return self._started_at(context) + min(limits) if limits else None
 
     def _started_at(self, context: Context) -> float:
@@ -122,8 +124,8 @@ class StageOperator(JobOperator):
             kind = UnavailableError if event.get("passing") else ConfigurationError
             raise kind(f"The triggerer could not wait for this task: {event['error']}")
         if self.deferrable:
-            paces = {"poll_interval": options.poll_interval, "max_poll_interval": options.max_poll_interval}
-            trigger = BatchStatusTrigger(conn_id=self._conn_id, deadline=deadline, **paces, **what)
+            what |= {"poll_interval": options.poll_interval, "max_poll_interval": options.max_poll_interval}
+            trigger = BatchStatusTrigger(conn_id=self._conn_id, deadline=deadline, **what)
             self.defer(trigger=trigger, method_name="execute_complete")
         self._sleep_until(min(until, deadline or until))
 

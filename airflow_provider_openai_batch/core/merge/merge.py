@@ -44,15 +44,12 @@ def merge(runtime: Runtime, job_id: str, destination: Any = None) -> Report:
     if failed <= allowed:
         _record(runtime, job, report, "done", "")
         return report
-    causes = "; ".join(str(failure) for failure in report.errors[:3])
-    error = (
-        error_of(job.stop)
-        if job.stop
-        else TooManyFailuresError(
-            f"{failed:,} of {asked:,} rows have no answer, and `max_failed_ratio` allows {allowed:,}. Commonest causes: "
-            f"{causes.rstrip('.')}. The destination is untouched; every answer is kept, and the table is at {report.table}."
-        )
+    causes = "; ".join(str(failure) for failure in report.errors[:3]).rstrip(".")
+    message = (
+        f"{failed:,} of {asked:,} rows have no answer, and `max_failed_ratio` allows {allowed:,}. Commonest causes: "
+        f"{causes}. The destination is untouched; every answer is kept, and the table is at {report.table}."
     )
+    error = error_of(job.stop) if job.stop else TooManyFailuresError(message)
     _record(runtime, job, report, "failed", str(error))
     error.report = report
     raise error

@@ -332,6 +332,8 @@ class Job(Record, kw_only=True, omit_defaults=True):
     due_at: float = 0.0
     """These two pace the check for twins, as a shard's do its steps."""
     told: list[str] = []
+    tasks: dict[str, str] = {}
+    """For each stage that has begun, the task that runs it."""
     clears: dict[str, int] = {}
     """For each task, a number that Airflow changes only when the task is cleared."""
 
