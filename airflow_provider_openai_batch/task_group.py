@@ -64,7 +64,7 @@ class OpenAIBatchTaskGroup(TaskGroup):
         options = {name: kwargs.pop(name) for name in OPTION_NAMES if name in kwargs}
         task: dict[str, Any] = {"task_group": self, "dag": self.dag} | kwargs
         step = task | options | {"conn_id": conn_id, "notifier": notifier}
-        stage = step | {"deferrable": deferrable}
+        stage: dict[str, Any] = step | {"deferrable": deferrable}
         self.asset = Asset(f"{self.dag.dag_id}.{self.group_id}")
         """Gets an event, with the report, each time that the table is published."""
 

@@ -50,7 +50,7 @@ class BatchStatusTrigger(BaseTrigger):
         max_poll_interval: float = 300.0,
         deadline: float | None = None,
     ) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.conn_id, self.stage, self.batch_ids, self.deadline = conn_id, str(stage), batch_ids, deadline
         self.job = job and {name: job[name] for name in ("job_id", "store")}
         self.poll_interval, self.max_poll_interval = poll_interval, max_poll_interval
