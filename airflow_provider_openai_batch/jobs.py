@@ -61,7 +61,7 @@ def run_job(
         source=source,
         request=request,
         destination=destination,
-        options=Options().updated(options),
+        options=_options(options),
         whole=True,
     )
     client = client or _default_client()
@@ -96,9 +96,7 @@ def plan_job(
     **options: Any,
 ) -> Plan:
     """What `run_job` would send and cost, given the same arguments. It is offline and free, and stores nothing."""
-    order = Order(
-        name=name, source=source, request=request, destination=destination, options=Options().updated(options)
-    )
+    order = Order(name=name, source=source, request=request, destination=destination, options=_options(options))
     if client is None:
         service = (os.environ.get("OPENAI_BASE_URL") or OPENAI).rstrip("/")
         whose = Account.at(service, os.environ.get("OPENAI_ORG_ID"), account)
@@ -109,6 +107,10 @@ def plan_job(
         if store_url.startswith("sqlite:///") and not os.path.exists(store_url.removeprefix("sqlite:///")):
             store_url = f"sqlite:///{stack.enter_context(tempfile.TemporaryDirectory())}/store.db"
         return plan(local_runtime(store_url, workspace, clock), whose, order)
+
+
+def _options(given: dict[str, Any]) -> Options:
+    return Options().updated({"poll_interval": settings.setting("poll_interval")} | given)
 
 
 def local_runtime(store_url: str | None, workspace: Where, clock: Clock | None = None) -> Runtime:

@@ -67,6 +67,11 @@ def get_provider_info() -> dict[str, Any]:
                         "A folder or object-storage prefix for rows and results. The default is under AIRFLOW_HOME.",
                         "s3://aws_default@bucket/openai-batch",
                     ),
+                    "poll_interval": _option(
+                        "Seconds between first polls, for jobs that don't set it. Lower it against the emulator.",
+                        "30",
+                        kind="float",
+                    ),
                     "shared_disk": _option(
                         "Allow a SQLite store or a local workspace under a remote executor, as all machines see it.",
                         None,

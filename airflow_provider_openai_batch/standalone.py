@@ -14,6 +14,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
+def example_dags() -> Path:
+    """A wheel carries them inside the package; a checkout has them beside it."""
+    package = Path(__file__).parent
+    return package / "example_dags" if (package / "example_dags").is_dir() else package.parent / "dags"
+
+
 def free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

@@ -56,9 +56,13 @@ class Options(msgspec.Struct, frozen=True, omit_defaults=True):
         refuse_unknown(given)
         values = {name: _plain(name, value) for name, value in given.items() if not _left_out(name, value)}
         try:
-            return msgspec.convert(msgspec.to_builtins(self) | values, Options, strict=False)
+            options = msgspec.convert(msgspec.to_builtins(self) | values, Options, strict=False)
         except msgspec.ValidationError as error:
             raise ConfigurationError(f"Bad argument: {str(error).replace('$.', '')}. Nothing was sent.") from None
+        if "poll_interval" in values and "max_poll_interval" not in values:  # The longest pause follows the first.
+            longest = max(options.poll_interval, min(10 * options.poll_interval, self.max_poll_interval))
+            return msgspec.structs.replace(options, max_poll_interval=longest)
+        return options
 
     @property
     def doubt(self) -> float:

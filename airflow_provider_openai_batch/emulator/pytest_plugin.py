@@ -32,6 +32,7 @@ def openai_batch_emulator(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> It
     monkeypatch.setenv("OPENAI_API_KEY", API_KEY)
     monkeypatch.setenv("AIRFLOW__OPENAI_BATCH__STORE_URL", f"sqlite:///{tmp_path / 'openai_batch.db'}")
     monkeypatch.setenv("AIRFLOW__OPENAI_BATCH__WORKSPACE", str(tmp_path / "openai_batch"))
+    monkeypatch.setenv("AIRFLOW__OPENAI_BATCH__POLL_INTERVAL", "0.05")
     with Exported().serve() as emulator:
         export(emulator.base_url)
         yield emulator

@@ -8,11 +8,12 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
-from airflow.sdk import BaseOperator
+from airflow.sdk import BaseOperator, conf
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
 from airflow_provider_openai_batch import errors
 from airflow_provider_openai_batch.core.options import OPTION_NAMES, Options
+from airflow_provider_openai_batch.core.settings import SECTION
 from airflow_provider_openai_batch.core.store.records import Job, Origin
 from airflow_provider_openai_batch.core.workspace import reporting_file_errors
 from airflow_provider_openai_batch.hooks.openai import DEFAULT_CONNECTION
@@ -92,7 +93,8 @@ class JobOperator(BaseOperator):
         if job and not job.whole:
             return job.options.updated(self.options)
         backfill = getattr(context.get("dag_run"), "run_type", None) == "backfill"
-        return Options(priority=-1 if backfill else 0).updated(self.options)
+        usual = {"priority": -1 if backfill else 0, "poll_interval": conf.get(SECTION, "poll_interval", fallback=None)}
+        return Options().updated(usual | self.options)
 
     def _identity(self, context: Context, part: str | None = None) -> tuple[str, Origin]:
         task = context["ti"]

@@ -11,6 +11,7 @@ import msgspec
 from airflow_provider_openai_batch.core.count.plan import dollars
 from airflow_provider_openai_batch.core.judge.causes import STATUSES
 from airflow_provider_openai_batch.core.store.records import Failure
+from airflow_provider_openai_batch.errors import ConfigurationError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -57,7 +58,13 @@ class Report:
     saved_by_batch: float | None
     saved_by_caching: float | None
     saved_by_reuse: float | None
-    load: Callable[[], pa.Table] = field(repr=False, compare=False)
+    load: Callable[[], pa.Table] | None = field(default=None, repr=False, compare=False)
+
+    @classmethod
+    def from_dict(cls, values: dict[str, Any]) -> Report:
+        """The figures alone, without the rows."""
+        known = {entry.name: values[entry.name] for entry in fields(cls) if entry.name in values}
+        return cls(**known | {"errors": msgspec.convert(values["errors"], list[Failure])})
 
     @property
     def statuses(self) -> dict[str, int]:
@@ -79,6 +86,8 @@ class Report:
 
     def to_arrow(self) -> pa.Table:
         """The whole output, in memory."""
+        if self.load is None:
+            raise ConfigurationError(f"This report holds only figures. The rows are in {self.table}.")
         return self.load()
 
     def to_pandas(self) -> pd.DataFrame:
@@ -86,7 +95,7 @@ class Report:
         import pandas as pd
         import pyarrow as pa
 
-        table = self.load()
+        table = self.to_arrow()
         frame = table.to_pandas()
         for name, column in zip(table.column_names, table.columns, strict=True):
             if column.null_count and (pa.types.is_integer(column.type) or pa.types.is_boolean(column.type)):

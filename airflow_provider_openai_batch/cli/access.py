@@ -1,0 +1,101 @@
+"""How a command reaches the store, a job and its service: through Airflow's settings where it must."""
+
+from __future__ import annotations
+
+import os
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+
+from airflow_provider_openai_batch.core import settings
+from airflow_provider_openai_batch.core.drive.service import Service, account_of
+from airflow_provider_openai_batch.core.runtime import Runtime
+from airflow_provider_openai_batch.core.store import schema
+from airflow_provider_openai_batch.core.store.database import open_store
+from airflow_provider_openai_batch.core.store.records import Job
+from airflow_provider_openai_batch.errors import ConfigurationError, InputError
+
+
+def add_store_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--store-url", metavar="URL", help="the default is Airflow's [openai_batch] setting")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def runtime_for(args: Namespace) -> Runtime:
+    url = args.store_url or settings.setting("store_url")
+    if url is None and settings.setting("store_conn_id"):
+        _read_airflows_database()
+        from airflow_provider_openai_batch.hooks.storage import airflow_runtime
+
+        return airflow_runtime()
+    url = url or settings.default_store_url()
+    if url.startswith("sqlite:///") and not Path(url.removeprefix("sqlite:///")).exists():
+        raise NoStoreError(f"There is no store at {url}. Set AIRFLOW_HOME, or give --store-url.")
+    return Runtime(open_store(url), settings.setting("workspace") or settings.default_workspace())
+
+
+class NoStoreError(ConfigurationError):
+    """No job has run here."""
+
+
+def job_named(runtime: Runtime, text: str) -> Job:
+    """By its name, its id, or the start of its id."""
+    columns = schema.jobs.c
+    query = (
+        sa.select(columns.data).where((columns.name == text) | columns.id.startswith(text, autoescape=True)).limit(9)
+    )
+    with runtime.store.read() as transaction:
+        jobs = transaction.select(Job, query) if text else []
+    jobs = [job for job in jobs if text in (job.id, job.name)] or jobs
+    if not jobs:
+        raise InputError(f"No job has the name or id {text!r}. `openai-batch jobs` lists them.")
+    if len(jobs) > 1:
+        raise InputError(f"{text!r} could mean {', '.join(f'{job.id} ({job.service})' for job in jobs)}. Give the id.")
+    return jobs[0]
+
+
+def service_for(job: Job) -> Service:
+    """From the job's Airflow connection, or else OPENAI_API_KEY. A key is sent only to the service that it is for."""
+    import openai
+
+    problem = ""
+    if job.connection:
+        _read_airflows_database()
+        from airflow_provider_openai_batch.hooks import OpenAIBatchHook
+
+        try:
+            if (service := OpenAIBatchHook(job.connection).get_service()).account.service == job.service:
+                return service
+            problem = f"The connection {job.connection!r} now points elsewhere. "
+        except ConfigurationError as error:
+            problem = f"{error} "
+    if os.environ.get("OPENAI_API_KEY") and account_of(client := openai.OpenAI()).service == job.service:
+        return Service(client, account_of(client, job.account))
+    raise ConfigurationError(
+        f"{problem}To reach the job's service, set OPENAI_API_KEY and OPENAI_BASE_URL={job.service}"
+    )
+
+
+def summary(job: Job) -> dict[str, Any]:
+    done, total = job.progress
+    return {
+        "id": job.id,
+        "name": job.name,
+        "state": job.state,
+        "rows": job.plan.rows,
+        "requests_done": done,
+        "requests": total,
+        "cost": None if job.usage.unpriced else job.usage.cost,
+        "note": job.note,
+        "service": job.service,
+        "created_at": job.created_at,
+        "ended_at": job.ended_at,
+    }
+
+
+def _read_airflows_database() -> None:
+    """Outside a task, Airflow looks for connections in its database only if told that it is on a server."""
+    os.environ.setdefault("_AIRFLOW_PROCESS_CONTEXT", "server")
+    os.environ.setdefault("AIRFLOW__LOGGING__LOGGING_LEVEL", "ERROR")

@@ -1,0 +1,51 @@
+"""`openai-batch jobs`."""
+
+from __future__ import annotations
+
+import sys
+from argparse import ArgumentParser, Namespace
+
+import sqlalchemy as sa
+
+from airflow_provider_openai_batch.cli.access import NoStoreError, add_store_arguments, runtime_for, summary
+from airflow_provider_openai_batch.cli.printing import moment, print_json, print_table
+from airflow_provider_openai_batch.core.count.plan import dollars
+from airflow_provider_openai_batch.core.store import schema
+from airflow_provider_openai_batch.core.store.records import Job
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--state", help="only jobs in this state, such as running, stopped, failed or done")
+    parser.add_argument("--dag", help="only jobs of this DAG")
+    parser.add_argument("--limit", type=int, default=50, help="at most this many; 0 for all (default: %(default)s)")
+    add_store_arguments(parser)
+
+
+def run(args: Namespace) -> int:
+    columns = schema.jobs.c
+    chosen = [column == value for column, value in ((columns.state, args.state), (columns.dag_id, args.dag)) if value]
+    query = sa.select(columns.data).where(*chosen).order_by(columns.created_at.desc())
+    try:
+        with runtime_for(args).store.read() as transaction:
+            jobs = [
+                summary(job) for job in transaction.select(Job, query.limit(args.limit) if args.limit > 0 else query)
+            ]
+    except NoStoreError as error:
+        print(error, file=sys.stderr)
+        jobs = []
+    if args.json:
+        print_json(jobs)
+        return 0
+    rows = [
+        (
+            job["id"],
+            job["state"],
+            f"{job['requests_done']:,}/{job['requests']:,}",
+            dollars(job["cost"]),
+            moment(job["created_at"]),
+            job["name"],
+        )
+        for job in jobs
+    ]
+    print_table(("ID", "STATE", "REQUESTS", "COST", "CREATED (UTC)", "NAME"), rows)
+    return 0
