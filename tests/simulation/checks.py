@@ -1,0 +1,101 @@
+"""The promises, held against what the outside saw: the published tables, and the emulator's batches and bill."""
+
+import math
+import re
+import zlib
+
+import pyarrow.parquet as pq
+
+from airflow_provider_openai_batch.core.drive.replies import JOB_KEY
+from tests.simulation.scenario import FINAL_FAULTS
+
+STATUS_OF_MARK = {str(fault): status for fault, status in FINAL_FAULTS.items()} | {"giant": "failed"}
+ROUNDING = 1e-12
+
+
+def answer_for(instructions, text):
+    return str(zlib.crc32(f"{instructions} {text}".encode()))
+
+
+def check_table(path, versions):
+    with pq.ParquetFile(path) as file:
+        rows = file.read(["text", "asked", "answer", "batch_status", "batch_error"], use_threads=False).to_pylist()
+    found = tuple(row["text"] for row in rows), rows[0]["asked"]
+    assert found in [(version.texts, version.instructions) for version in versions], "rows are lost or out of order"
+    for row in rows:
+        ok = row["batch_status"] == "ok"
+        assert row["answer"] == (answer_for(row["asked"], row["text"]) if ok else None), f"not its own answer: {row}"
+        assert bool(row["batch_error"]) != ok, f"neither an answer nor a reason: {row}"
+    return rows
+
+
+def check(simulation):
+    _nothing_paid_twice(simulation)
+    for owner in simulation.owners:
+        _every_row_answered(owner)
+        _cost(simulation, owner)
+    _no_file_left(simulation)
+    if not simulation.scenario.twins:
+        _cap(simulation)
+        _daily_cost(simulation)
+
+
+def _nothing_paid_twice(simulation):
+    emulator = simulation.emulator
+    twins = {twin for owner in simulation.owners for twin in owner.report.twins} if simulation.scenario.twins else ()
+    repeated = {entry.digest for entry in emulator.bill.entries if entry.batch_id in twins}
+    again = [entry.custom_id for entry in emulator.bill.bodies_paid_twice if entry.digest not in repeated]
+    assert not again, f"paid twice: {again}"
+
+
+def _every_row_answered(owner):
+    for row in check_table(owner.destination, [owner.script.versions[-1]]):
+        mark = re.search(r"\[(\w+)\]", row["text"])
+        expected = {STATUS_OF_MARK.get(mark and mark[1], "ok")}
+        if owner.script.cancelled_at is not None:
+            expected.add("cancelled")  # A cancel just before merge publishes what there is.
+        assert row["batch_status"] in expected, f"should be {expected}: {row}"
+
+
+def _cost(simulation, owner):
+    bill, batches = simulation.emulator.bill, simulation.emulator.batches
+
+    def billed(some):
+        own = {batch.id for batch in some if batch.metadata[JOB_KEY] == owner.job_id}
+        return sum(bill.cost_of(entry) for entry in bill.entries if entry.batch_id in own)
+
+    cost = owner.report.cost
+    assert math.isclose(cost, billed(batches), abs_tol=ROUNDING), f"reported {cost}, billed {billed(batches)}"
+    if "max_cost" in owner.options and not simulation.scenario.twins:
+        for limit, count in [*owner.past_limits, (owner.options["max_cost"], len(batches))]:
+            assert billed(batches[:count]) <= limit + ROUNDING, "`max_cost` was crossed"
+
+
+def _daily_cost(simulation):
+    bill, limit = simulation.emulator.bill, simulation.scenario.max_daily_cost
+    for last in bill.entries if limit else ():
+        day = sum(bill.cost_of(entry) for entry in bill.entries if last.at - 86_400 < entry.at <= last.at)
+        assert day <= limit + ROUNDING, "`max_daily_cost` was crossed"
+
+
+def _cap(simulation):
+    scenario, emulator = simulation.scenario, simulation.emulator
+    batches = emulator.batches
+    for number, batch in enumerate(batches):
+        cap = scenario.configured_cap or simulation.learned_caps.get(batch.id)
+        open_ = [one for one in batches[: number + 1] if one.model == batch.model and one.ended_at > batch.created_at]
+        held = sum(one.tokens for one in open_)
+        assert cap is None or held <= cap, f"held {held} tokens, over the cap of {cap}"
+    if scenario.configured_cap and not scenario.has("foreign_load") and not emulator.release_lag_seconds:
+        assert not emulator.refusals, f"refused: {emulator.refusals}"
+
+
+def _no_file_left(simulation):
+    """But for an upload that the job lost track of, and that the service did not yet list when the job looked."""
+    emulator = simulation.emulator
+    looks = [call.at for call in emulator.calls if call.operation == "files.list"]
+    used = {batch.input_file_id for batch in emulator.batches}
+    for file in emulator.files:
+        lost = file.purpose == "batch" and file.id not in used
+        assert lost and any(at <= file.created_at + emulator.list_lag_seconds for at in looks), f"left {file.filename}"
+        simulation.effects.struck["upload left to expire"] += 1

@@ -1,0 +1,172 @@
+"""What a seed stands for: the service, the jobs, and what goes wrong. Each seed has only some kinds of trouble."""
+
+from dataclasses import dataclass, field
+from random import Random
+
+MODELS = ("gpt-4o-mini", "gpt-4.1-mini")
+OUTPUT_LIMIT = 12
+ROW_CEILING = 6e-6
+"""About the most dollars that a row can cost."""
+PASSING_FAULTS = (500, 429, "timeout", "missing", "unreadable", "repeated", "empty")
+FINAL_FAULTS = {400: "failed", "refusal": "refused", "length": "invalid"}
+OPERATIONS = ("files.create", "files.retrieve", "files.content", "files.delete", "files.list")
+OPERATIONS += ("batches.create", "batches.retrieve", "batches.list", "batches.cancel")
+
+
+@dataclass(frozen=True)
+class Version:
+    """A job's table and prompt, from `at` seconds after its start."""
+
+    texts: tuple[str, ...]
+    instructions: str = "Answer."
+    at: float = 0.0
+
+
+@dataclass
+class JobScript:
+    name: str
+    versions: list[Version]
+    model: str = MODELS[0]
+    options: dict = field(default_factory=dict)
+    starts_at: float = 0.0
+    follows: str | None = None
+    """It starts when that job has ended."""
+    staged: bool = False
+    """It runs task by task, as a DAG does."""
+    rival: str | None = None
+    """A second `worker` or `trigger` on the job."""
+    rival_at: float = 0.0
+    abandoned_at: float | None = None
+    """Its worker dies then, and no one comes back until the other jobs have ended."""
+    cancelled_at: float | None = None
+
+
+@dataclass
+class Scenario:
+    seed: int
+    jobs: list[JobScript]
+    service: dict = field(default_factory=dict)
+    """Settings of the emulator."""
+    faults: list[tuple[str, tuple, dict]] = field(default_factory=list)
+    """Calls of the emulator's methods."""
+    configured_cap: int | None = None
+    max_daily_cost: float | None = None
+    doubt: float = 600.0
+    twins: bool = False
+    """A create may take effect after `doubt`, which the promises leave out."""
+    crash_at: int | None = None
+    crash_rate: float = 0.0
+    freeze_rate: float = 0.0
+    switch_rate: float = 0.0
+    outage_rate: float = 0.0
+    most_strikes: int = 3
+
+    def has(self, method):
+        return any(name == method for name, _, _ in self.faults)
+
+
+def draw(seed):
+    rng = Random(seed)
+    scenario = Scenario(seed, [], twins=rng.random() < 0.06)
+    cap = rng.choice((120, 160, 240))
+    knowledge = rng.choice(("configured", "configured", "below the real one", "learned", "learned"))
+    scenario.configured_cap = None if knowledge == "learned" else cap
+    scenario.service = {
+        "azure": rng.random() < 0.3,
+        "enqueued_token_limit": 10 * cap if knowledge == "below the real one" else cap,
+        "validate_seconds": rng.choice((0, 20, 200)),
+        "run_seconds": lambda rows, rng: rng.uniform(100, 1200),
+        "finalize_seconds": rng.choice((0, 60)),
+        "cancel_seconds": rng.choice((0, 600)),
+        "list_lag_seconds": rng.choice((0, 0, 30, 280)),
+        "release_lag_seconds": rng.choice((0, 0, 0, 0, 400)),
+        "credit": rng.uniform(1, 6) * ROW_CEILING if rng.random() < 0.1 else None,
+    }
+    scenario.max_daily_cost = rng.uniform(4, 12) * ROW_CEILING if rng.random() < 0.12 else None
+    scenario.crash_rate = rng.choice((0, 0.004, 0.01))
+    scenario.freeze_rate = rng.choice((0, 0, 0.01))
+    scenario.switch_rate = rng.choice((0.1, 0.6))
+    scenario.outage_rate = rng.choice((0, 0, 0.005))
+    count = rng.choice((1, 1, 2, 2, 2, 3))
+    for number in range(count):
+        scenario.jobs.append(_job(rng, f"job{number}", rng.randint(2, 12 // count + 1), cap, scenario))
+    first, last = scenario.jobs[0], scenario.jobs[-1]
+    if count > 1 and rng.random() < 0.2:
+        first.abandoned_at = rng.uniform(0, 900)
+    elif count > 1 and rng.random() < 0.2:
+        _reuse(rng, first, last)
+    scenario.faults += [_fault(rng, cap) for _ in range(rng.choice((0, 1, 2, 4)))]
+    if scenario.twins:
+        scenario.faults.insert(0, ("delay_create", (rng.uniform(600, 2000),), {"skip": rng.randrange(2)}))
+    return scenario
+
+
+def _job(rng, name, rows, cap, scenario):
+    final = rng.random() < 0.25
+
+    def text(number):
+        words = f"{name} {number}" + " word" * rng.choice((0, 0, 0, 8))
+        if rng.random() < 0.1:
+            fault = rng.choice([*PASSING_FAULTS, *(FINAL_FAULTS if final else ())])
+            words += f" [{fault}]"
+            scenario.faults.append(("fail_rows", (fault, words), {"times": None if fault in FINAL_FAULTS else 1}))
+        elif final and rng.random() < 0.05:
+            words += " [giant]" + " word" * cap
+        return words
+
+    versions = [Version(tuple(map(text, range(rows))))]
+    while len(versions) < 3 and rng.random() < 0.22:
+        before, at = versions[-1], versions[-1].at + rng.uniform(0, 1200)
+        kept = [one for one in before.texts if rng.random() < 0.7] + [text(100 * len(versions))]
+        rng.shuffle(kept)
+        changes = [(tuple(kept), before.instructions), (before.texts, f"Reply {len(versions)}.")]
+        versions.append(Version(*rng.choice(changes + [(versions[0].texts, "Answer.")] * (len(versions) - 1)), at))
+    options = {"poll_interval": rng.choice((300, 500)), "max_poll_interval": 900, "priority": rng.choice((0, 0, 1))}
+    optional = {
+        "pilot_rows": 2,
+        "max_cost": rows * ROW_CEILING * rng.uniform(0.5, 1.5),
+        "max_cap_share": 0.6,
+        "max_batches_in_flight": 2,
+        "reuse_answers": True,
+    }
+    options |= {option: value for option, value in optional.items() if rng.random() < 0.15}
+    return JobScript(
+        name,
+        versions,
+        model=MODELS[rng.random() < 0.15],
+        options=options | ({"max_failed_ratio": 1.0} if final else {}),
+        starts_at=rng.choice((0, 0, rng.uniform(0, 900))),
+        staged=rng.random() < 0.5,
+        rival=rng.choice((None, None, None, None, "worker", "trigger")),
+        rival_at=rng.choice((0, 0, rng.uniform(0, 900))),
+        cancelled_at=rng.uniform(0, 900) if rng.random() < 0.06 else None,
+    )
+
+
+def _reuse(rng, first, last):
+    """The last job repeats rows of the first, and one of them twice."""
+    shared = rng.choices(first.versions[-1].texts, k=3)
+    last.versions = [Version((*version.texts, *shared, version.texts[0]), at=version.at) for version in last.versions]
+    last.follows, last.model = first.name, first.model
+    for job in (first, last):
+        job.options |= {"reuse_answers": True, "max_failed_ratio": 1.0}
+
+
+def _fault(rng, cap):
+    when = {"skip": rng.randrange(3)}
+    lost = {"after_effect": rng.random() < 0.6, **when}
+    return rng.choice(
+        (
+            ("fail_call", ("batches.create", rng.choice((None, 500, 504))), lost),
+            ("fail_call", ("batches.create", rng.choice((None, 500, 504))), lost),
+            ("fail_call", ("batches.create", 429), when),
+            ("fail_call", ("files.create", None), lost),
+            ("fail_call", (rng.choice(OPERATIONS), rng.choice((None, 503))), lost | {"times": rng.choice((1, 2))}),
+            ("delay_create", (rng.uniform(1, 280),), when),
+            ("cut_download", (rng.choice(("mid_line", "line_end")),), when | {"silent": rng.random() < 0.5}),
+            ("lose_file", (rng.choice(("create", "validation")),), when),
+            ("expire_batch", (rng.randrange(2),), when),
+            ("cancel_batch", (rng.randrange(2),), when),
+            ("foreign_load", (int(cap * rng.uniform(0.3, 1)),), {"seconds": rng.uniform(100, 2000)}),
+        )
+    )

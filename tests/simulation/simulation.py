@@ -1,0 +1,77 @@
+"""Run one scenario on the real SDK, store and driver, and check it."""
+
+import functools
+import os
+import shutil
+import tempfile
+from random import Random
+
+from airflow_provider_openai_batch.core.admit.ledger import LEARNED_CAP_SECONDS
+from airflow_provider_openai_batch.core.drive.service import Service, account_of
+from airflow_provider_openai_batch.core.locations import Location
+from airflow_provider_openai_batch.core.runtime import Runtime
+from airflow_provider_openai_batch.emulator import Emulator, ManualClock
+from tests.simulation.checks import answer_for, check
+from tests.simulation.effects import Effects, FaultyDisk, FaultyStore
+from tests.simulation.people import Owner
+from tests.simulation.scenario import MODELS
+from tests.simulation.scheduler import Scheduler
+
+
+def scratch():
+    """In memory where the system offers that, since every commit waits for the disk."""
+    return tempfile.TemporaryDirectory(prefix="simulation-", dir="/dev/shm" if os.path.isdir("/dev/shm") else None)
+
+
+@functools.cache
+def _store(kind, root):
+    """Emptied for each scenario: a new engine would compile every statement again."""
+    return kind(f"sqlite:///{root}/{kind.__name__}-{os.getpid()}.db")
+
+
+class Simulation:
+    def __init__(self, scenario, root, store_kind=FaultyStore, service_kind=Service):
+        self.scenario, self.folder = scenario, tempfile.mkdtemp(dir=root)
+        self.rng, clock = Random(f"run {scenario.seed}"), ManualClock()
+        self.scheduler = Scheduler(clock, self.rng)
+        self.effects = Effects(self.scheduler, scenario, self.rng)
+        self.emulator = Emulator(clock=clock, seed=scenario.seed, answer=_answer, **scenario.service)
+        for method, arguments, keywords in scenario.faults:
+            getattr(self.emulator, method)(*arguments, **keywords)
+        self.emulator.hooks.extend([self._note_cap, lambda call, moment: self.effects.boundary(call.operation, moment)])
+        client, disk = self.emulator.client(), FaultyDisk(self.effects)
+        caps = dict.fromkeys(MODELS if scenario.configured_cap else (), scenario.configured_cap)
+        self.service = service_kind(client, account_of(client, caps=caps, max_daily_cost=scenario.max_daily_cost))
+        self.store = _store(store_kind, root)
+        self.runtime = Runtime(
+            self.store,
+            f"{self.folder}/workspace",
+            locate=lambda uri: Location(disk, uri),
+            clock=self.scheduler,
+            new_id=lambda: self.rng.randbytes(8).hex(),
+        )
+        self.owners = [Owner(self, script) for script in scenario.jobs]
+        self.lives = {owner.script.name: self.scheduler.spawn(owner.script.name, owner.live) for owner in self.owners}
+        self.learned_caps = {}
+        """For a batch, the cap that had been learned before its tokens were reserved."""
+
+    def run(self):
+        self.store.empty()
+        self.store.effects = self.effects
+        try:
+            self.scheduler.run()
+            check(self)
+        finally:
+            shutil.rmtree(self.folder)
+        return self
+
+    def _note_cap(self, call, moment):
+        if (call.operation, moment, call.status) == ("batches.create", "after", 200) and not self.service.account.caps:
+            with self.store.peek() as transaction:
+                lane = transaction.lane(self.service.account.name, self.emulator.batches[-1].model)
+            if self.scenario.doubt + 60 < call.at - lane.learned_at < LEARNED_CAP_SECONDS:
+                self.learned_caps[call.id] = lane.learned_cap
+
+
+def _answer(body):
+    return answer_for(*(message["content"] for message in body["messages"]))
