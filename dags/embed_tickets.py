@@ -11,7 +11,7 @@ from airflow_provider_openai_batch.task_group import OpenAIBatchTaskGroup
 AIRFLOW_HOME = os.environ.get("AIRFLOW_HOME", "~/airflow")
 OUTPUT = os.environ.get("OPENAI_BATCH_EXAMPLE_OUTPUT", f"{AIRFLOW_HOME}/openai_batch/examples")
 
-with DAG("embed_tickets", schedule=None, tags=["openai-batch"]):
+with DAG("embed_tickets", schedule=None, tags=["openai-batch"]) as dag:
     OpenAIBatchTaskGroup(
         group_id="embed",
         source=str(Path(__file__).parent / "data" / "tickets.csv"),

@@ -40,7 +40,7 @@ with DAG(
     start_date=datetime(2026, 1, 1, tzinfo=UTC),
     catchup=False,
     tags=["openai-batch"],
-):
+) as dag:
     OpenAIBatchTaskGroup(
         group_id="triage",
         source=str(Path(__file__).parent / "data" / "tickets.csv"),

@@ -13,7 +13,7 @@ with DAG(
     schedule=None,
     params={"day": Param("2026-03-01", type="string", format="date")},
     tags=["openai-batch"],
-):
+) as dag:
     OpenAIBatchTaskGroup(
         group_id="summarise",
         source=SqlQuery(

@@ -19,7 +19,7 @@ AIRFLOW_HOME = os.environ.get("AIRFLOW_HOME", "~/airflow")
 OUTPUT = os.environ.get("OPENAI_BATCH_EXAMPLE_OUTPUT", f"{AIRFLOW_HOME}/openai_batch/examples")
 TEAM = {"type": "object", "properties": {"team": {"type": "string", "enum": ["billing", "cards", "fraud"]}}}
 
-with DAG("triage_by_hand", schedule=None, tags=["openai-batch"]):
+with DAG("triage_by_hand", schedule=None, tags=["openai-batch"]) as dag:
     partition = PartitionJsonlOperator(
         task_id="partition",
         source=str(Path(__file__).parent / "data" / "tickets.csv"),

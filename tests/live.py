@@ -1,7 +1,7 @@
 """A running Airflow, driven through its REST API as a person drives it through the UI."""
 
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from urllib.parse import quote
 
@@ -94,8 +94,9 @@ def airflow_standalone(home, dags, emulator, **settings):
     env = standalone.environment(home, dags, emulator.base_url)
     env |= {"AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_ALL_ADMINS": "True"} | settings
     home.mkdir(exist_ok=True)
-    with standalone.running(["standalone"], env, home / "standalone.log") as process:
-        airflow = Airflow(env)
-        airflow.process = process
+    airflow = Airflow({name: value for name, value in env.items() if value})
+    with ExitStack() as airflow.stack:
+        log = home / "standalone.log"
+        airflow.process = airflow.stack.enter_context(standalone.running(["standalone"], airflow.env, log))
         airflow.sign_in()
         yield airflow

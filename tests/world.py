@@ -1,5 +1,7 @@
 """A store, a workspace and an emulator on one manual clock, with the checks that every job must pass."""
 
+import json
+
 import pandas as pd
 import pytest
 
@@ -15,6 +17,16 @@ ASK = Chat(model=MODEL, instructions="Answer briefly.", prompt="{text}", max_out
 def tickets(count, start=0, words=5):
     numbers = range(start, start + count)
     return pd.DataFrame({"id": list(numbers), "text": [f"ticket #{n}# " + "word " * words for n in numbers]})
+
+
+def ready_made(path, lines):
+    path.write_text("".join(json.dumps(line) + "\n" for line in lines))
+    return path
+
+
+def request_line(custom_id, model=MODEL):
+    body = {"model": model, "messages": [{"role": "user", "content": f"about {custom_id}"}]}
+    return {"custom_id": custom_id, "method": "POST", "url": "/v1/chat/completions", "body": body}
 
 
 class Crash(BaseException):

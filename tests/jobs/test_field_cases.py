@@ -1,6 +1,5 @@
 """What has gone wrong for people who run batches. The cases that need Airflow are in tests/airflow."""
 
-import json
 import logging
 
 import pandas as pd
@@ -9,17 +8,7 @@ import pytest
 
 from airflow_provider_openai_batch import Chat, Embeddings, errors
 from airflow_provider_openai_batch.core.endpoints import endpoint_for
-from tests.world import MODEL, Crash, tickets
-
-
-def ready_made(path, lines):
-    path.write_text("".join(json.dumps(line) + "\n" for line in lines))
-    return path
-
-
-def line(custom_id, model=MODEL):
-    body = {"model": model, "messages": [{"role": "user", "content": f"about {custom_id}"}]}
-    return {"custom_id": custom_id, "method": "POST", "url": "/v1/chat/completions", "body": body}
+from tests.world import MODEL, Crash, ready_made, request_line, tickets
 
 
 def test_a_late_refusal_for_tokens_waits_and_creates_again_from_the_same_upload(world):
@@ -187,8 +176,8 @@ def test_shards_are_split_by_the_bytes_written_and_a_row_over_the_limit_fails_al
 
 
 def test_a_line_without_method_and_a_repeated_id_are_named_by_line_before_any_upload(world):
-    lines = [line(f"r{n}") for n in range(40_000)]
-    path = ready_made(world.folder / "repeat.jsonl", [*lines, line("r2")])
+    lines = [request_line(f"r{n}") for n in range(40_000)]
+    path = ready_made(world.folder / "repeat.jsonl", [*lines, request_line("r2")])
     world.fails(errors.InputError, path, r"line 40,?001 repeats .*line 3", request=None)
     del lines[4]["method"]
     world.fails(errors.InputError, ready_made(path, lines[:9]), r"(?s)line 5.*method", request=None)
@@ -196,7 +185,7 @@ def test_a_line_without_method_and_a_repeated_id_are_named_by_line_before_any_up
 
 
 def test_two_models_in_one_file_are_split_by_model(world):
-    lines = [line(f"r{n}", [MODEL, "gpt-4o"][n % 2]) for n in range(6)]
+    lines = [request_line(f"r{n}", [MODEL, "gpt-4o"][n % 2]) for n in range(6)]
     table = world.run(ready_made(world.folder / "two.jsonl", lines), request=None).to_pandas()
     assert table["custom_id"].tolist() == [f"r{n}" for n in range(6)]
     assert table["answer"].tolist() == [world.emulator.answer_to(entry["body"]) for entry in lines]
