@@ -9,7 +9,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from airflow_provider_openai_batch.core import settings
+from airflow_provider_openai_batch.core import locations, settings
 from airflow_provider_openai_batch.core.drive.service import Service, account_of
 from airflow_provider_openai_batch.core.runtime import Runtime
 from airflow_provider_openai_batch.core.store import schema
@@ -33,7 +33,16 @@ def runtime_for(args: Namespace) -> Runtime:
     url = url or settings.default_store_url()
     if url.startswith("sqlite:///") and not Path(url.removeprefix("sqlite:///")).exists():
         raise NoStoreError(f"There is no store at {url}. Set AIRFLOW_HOME, or give --store-url.")
-    return Runtime(open_store(url), settings.setting("workspace") or settings.default_workspace())
+    return Runtime(open_store(url), settings.setting("workspace") or settings.default_workspace(), _locate)
+
+
+def _locate(uri: str) -> locations.Location:
+    if "://" not in uri:
+        return locations.locate(uri)
+    _read_airflows_database()
+    from airflow_provider_openai_batch.hooks.storage import locate
+
+    return locate(uri)
 
 
 class NoStoreError(ConfigurationError):

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 FIRST_REQUEST, TABLE, REPORT = "first-request.json", "table.parquet", "report.json"
+SIGNATURE = ".store"
 
 
 class Folder:
@@ -39,6 +40,10 @@ class Folder:
 
     def read(self, path: str, columns: list[str] | None = None) -> pa.Table:
         return read_table(self.location / path, columns)
+
+    def sign(self, store_id: str) -> None:
+        """Two stores can give a job the same id, so pruning must be able to tell whose folder this is."""
+        self.create(f"{store_id}{SIGNATURE}").close()
 
     def remove(self, path: str) -> None:
         """Files that the store never named. Pruning the job takes any that are left."""

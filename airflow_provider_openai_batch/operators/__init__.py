@@ -4,6 +4,7 @@ from airflow_provider_openai_batch.operators.cancel import CancelBatchOperator
 from airflow_provider_openai_batch.operators.fetch import FetchResultsOperator
 from airflow_provider_openai_batch.operators.merge import MergeResultsOperator
 from airflow_provider_openai_batch.operators.partition import PartitionJsonlOperator
+from airflow_provider_openai_batch.operators.prune import PruneOperator
 from airflow_provider_openai_batch.operators.resubmit import ResubmitFailedRowsOperator
 from airflow_provider_openai_batch.operators.submit import SubmitBatchOperator
 
@@ -12,6 +13,7 @@ __all__ = [
     "FetchResultsOperator",
     "MergeResultsOperator",
     "PartitionJsonlOperator",
+    "PruneOperator",
     "ResubmitFailedRowsOperator",
     "SubmitBatchOperator",
 ]

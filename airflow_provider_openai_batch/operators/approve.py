@@ -11,6 +11,7 @@ from airflow.providers.standard.operators.hitl import ApprovalOperator
 from airflow.sdk.exceptions import AirflowSkipException
 
 from airflow_provider_openai_batch.core.count.plan import dollars
+from airflow_provider_openai_batch.core.drive.stops import refuse_pruned
 from airflow_provider_openai_batch.core.workspace import FIRST_REQUEST
 from airflow_provider_openai_batch.hooks.storage import airflow_runtime
 from airflow_provider_openai_batch.operators.link import JobLink
@@ -56,6 +57,7 @@ class ApprovePlanOperator(ApprovalOperator):
         self.batch_job_id, runtime = manifest["job_id"], airflow_runtime(manifest["store"])
         with runtime.store.write() as transaction:
             job = transaction.job(manifest["job_id"])
+            refuse_pruned(job)
             # What was shown is what is approved, even if the job has been partitioned again since.
             job.approved, job.note = (
                 (job.asked, "") if approved else (None, "The plan was rejected. None of it was sent.")

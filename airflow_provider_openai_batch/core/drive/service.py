@@ -57,9 +57,9 @@ class Service:
                 raise
         return False
 
-    def files(self) -> Iterator[File]:
-        """Every uploaded batch input."""
-        return self._pages(FilePage, self._client.files.with_raw_response.list, purpose="batch")
+    def files(self, purpose: str = "batch") -> Iterator[File]:
+        """By default, every uploaded batch input."""
+        return self._pages(FilePage, self._client.files.with_raw_response.list, purpose=purpose)
 
     def download(self, file_id: str, into: IO[bytes]) -> None:
         expected, size = self.file(file_id).bytes, 0

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 
 from airflow_provider_openai_batch.core.drive.driver import Driver
 from airflow_provider_openai_batch.core.drive.steps import Stage
-from airflow_provider_openai_batch.core.drive.stops import stop_job, take_up
+from airflow_provider_openai_batch.core.drive.stops import refuse_pruned, stop_job, take_up
 from airflow_provider_openai_batch.core.runtime import Runtime
 from airflow_provider_openai_batch.core.store.records import Chore, Job, Shard, State
 from airflow_provider_openai_batch.core.store.transaction import Transaction
@@ -27,6 +27,7 @@ def begin(driver: Driver, prepare: Callable[[Transaction, Job], None] = lambda t
         job = transaction.job(driver.job_id)
         if job.state == "dry run":
             raise ConfigurationError(f"Job {job.id} is a dry run, so it has nothing to send.")
+        refuse_pruned(job)  # First, as `prepare` may restart the job.
         prepare(transaction, job)
         take_up(transaction, job, driver.service.account, driver.runtime.clock.now())
         job.deletes_output |= driver.stage in (Stage.FETCH, Stage.RESUBMIT)

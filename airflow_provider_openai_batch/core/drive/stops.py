@@ -48,7 +48,6 @@ def restart(transaction: Transaction, job: Job, now: float, *, fresh_attempts: b
 
 def take_up(transaction: Transaction, job: Job, account: Account, now: float) -> None:
     """A worker starts on the job."""
-    refuse_pruned(job)
     if job.service not in ("", account.service) and (job.committed or job.plan.reused):
         raise ConfigurationError(
             f"Job {job.id} ran against {job.service}, and the connection now points at {account.service}. Answers "

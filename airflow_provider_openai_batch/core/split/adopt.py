@@ -63,6 +63,7 @@ def adopt_batches(runtime: Runtime, service: Service, order: Order, batches: Seq
             pa.ipc.new_stream(file, SNAPSHOT) as rows,
         ):
             shards = [_shard(service, folder, job, batch, rows) for batch in batches]
+            folder.sign(runtime.store.id)
     except ServiceError as error:
         raise error.for_user("download a batch's files") from None
     revision.models, job.plan.carried = sorted({shard.model for shard in shards}), job.plan.rows

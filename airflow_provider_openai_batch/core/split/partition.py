@@ -53,6 +53,7 @@ def partition(runtime: Runtime, account: Account, order: Order) -> Job:
                 if refusal := over_budget(job):
                     raise CostLimitError(refusal)
                 _keep_first_request(folder, draft)
+                folder.sign(runtime.store.id)
         except BaseException:
             folder.remove(draft.within)
             raise

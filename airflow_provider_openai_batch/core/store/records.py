@@ -310,6 +310,8 @@ class Job(Record, kw_only=True, omit_defaults=True):
     shards: int = 0
     committed: bool = False
     """A shard was reserved at some time, so the job can no longer be planned from nothing."""
+    files_left: bool = False
+    """It is pruned, but its files are not yet all removed."""
 
     whole: bool = False
     """It runs in the task group or `run_job`, so every step is sure to follow."""
