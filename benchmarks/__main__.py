@@ -1,0 +1,54 @@
+"""Measure this package, its peers, a plain pandas script and the floor, on the same inputs."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+from benchmarks.chart import chart
+from benchmarks.installs import CONTESTANTS
+from benchmarks.report import table
+from benchmarks.runner import Runner
+from benchmarks.suites import SUITES
+
+
+def main() -> None:
+    names = [*SUITES, "hours"]
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    usual = [name for name in names if name != "scale"]
+    parser.add_argument("--cases", nargs="+", choices=names, default=usual, help="default: all but scale")
+    parser.add_argument("--who", nargs="+", choices=CONTESTANTS, metavar="NAME", help="only these contestants")
+    parser.add_argument("--rows", nargs="+", type=int, help="in place of each suite's own sizes")
+    parser.add_argument("--repeats", type=int, default=3, help="runs to take the median of (default: %(default)s)")
+    parser.add_argument("--texts", type=Path, metavar="CSV", help="make the rows from this file's `text` column")
+    parser.add_argument("--chart", type=Path, metavar="SVG", help="draw the peers' suite")
+    parser.add_argument(
+        "--python",
+        default=sys.executable if sys.version_info >= (3, 12) else "python3.12",
+        help="makes the environments; gpt-batch-api needs 3.12 or later (default: %(default)s)",
+    )
+    options = parser.parse_args()
+    with Runner(options.python) as runner:
+        for name in options.cases:
+            if name == "hours":
+                if runner.start("default", "hours").wait():
+                    raise SystemExit("The hours could not be simulated.")
+                continue
+            suite = SUITES[name]
+            cases = [
+                replace(case, rows=rows, text=str(options.texts.resolve()) if options.texts else case.text)
+                for rows in options.rows or suite.sizes
+                for case in suite.cases
+                if case.who in (options.who or CONTESTANTS)
+            ]
+            if cases:
+                measured = runner.medians(cases, options.repeats if suite.repeated else 1)
+                print(table(suite, measured), f"Load: {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores", flush=True)
+                if options.chart and name == "peers":
+                    options.chart.write_text(chart(measured))
+
+
+main()

@@ -1,0 +1,69 @@
+"""The cases, in suites that each make one table."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from benchmarks.case import Case
+
+PIPELINE = ("prepare", "results")
+"""`results` is fetch and merge together: from the service's result lines to the finished table."""
+
+
+@dataclass(frozen=True)
+class Suite:
+    title: str
+    cases: list[Case]
+    sizes: tuple[int, ...] = (100_000,)
+    steps: tuple[str, ...] = PIPELINE
+    """Those to show; none means all."""
+    compared: bool = False
+    """Whether to show each time as a multiple of the first contestant's."""
+    repeated: bool = True
+
+
+_RIVALS = ("ours", "ours, fast", "common-ai", "gpt-batch-api", "curator", "pandas script", "floor", "floor, fast")
+_QUICK_RIVALS = ("ours", "ours, fast", "common-ai", "pandas script", "floor")
+_FORMATS = ("parquet", "csv", "csv.gz", "tsv", "jsonl", "xlsx", "DataFrame", "sqlite", "ready-made")
+
+SUITES = {
+    "peers": Suite("Beside the peers", [Case(who) for who in _RIVALS], compared=True),
+    "whole": Suite(
+        "A whole job, from the start of its process",
+        [Case(who, cold=True) for who in ("run_job", "run_job, fast", "pandas script")],
+        (1_000, 300_000),
+        ("process",),
+        compared=True,
+    ),
+    "texts": Suite(
+        "Short and multilingual rows",
+        [Case(who, text=text) for text in ("short", "multilingual") for who in _QUICK_RIVALS],
+        compared=True,
+    ),
+    "long": Suite("Long rows", [Case(who, text="long") for who in _QUICK_RIVALS], (10_000,), compared=True),
+    "formats": Suite("Formats", [Case("ours", format=format) for format in _FORMATS], (1_000, 100_000)),
+    "endpoints": Suite(
+        "Endpoints",
+        [Case("ours", endpoint=endpoint) for endpoint in ("responses", "embeddings", "moderations")],
+        (1_000, 100_000),
+    ),
+    "sizes": Suite("Sizes", [Case("ours"), Case("ours, fast")], (1_000, 100_000, 1_000_000), (*PIPELINE, "merge")),
+    "operators": Suite("The six tasks, each in a process of its own", [Case("operators", cold=True)], steps=()),
+    "command": Suite("Commands, and a DAG file", [Case("command", format="ready-made", cold=True)], steps=()),
+    "reuse": Suite(
+        "Reuse: 95% of the rows are among ten times as many stored answers",
+        [Case("reuse", text="short", cold=True)],
+        (1_000_000,),
+        (),
+        repeated=False,
+    ),
+    "triggerer": Suite("Waiting jobs on one event loop", [Case("triggerer", cold=True)], (1_000,), (), repeated=False),
+    "page": Suite("The jobs page, with a job a row", [Case("page", cold=True)], (1_000,), (), repeated=False),
+    "scale": Suite(
+        "Up to ten million rows",
+        [Case("run_job", text="short", cold=True)],
+        (100_000, 1_000_000, 10_000_000),
+        ("process",),
+        repeated=False,
+    ),
+}
