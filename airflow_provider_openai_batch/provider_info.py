@@ -50,6 +50,7 @@ def get_provider_info() -> dict[str, Any]:
                 },
             }
         ],
+        "plugins": [{"name": "openai_batch", "plugin-class": f"{PACKAGE}.ui.plugin.OpenAIBatchPlugin"}],
         "extra-links": [f"{PACKAGE}.operators.link.JobLink"],
         "config": {
             "openai_batch": {

@@ -20,9 +20,8 @@ def example_dags() -> Path:
     return package / "example_dags" if (package / "example_dags").is_dir() else package.parent / "dags"
 
 
-def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
+def free_port(wanted: int = 0) -> int:
+    with socket.create_server(("127.0.0.1", wanted)) as probe:
         return int(probe.getsockname()[1])
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -40,6 +41,11 @@ class Folder:
 
     def read(self, path: str, columns: list[str] | None = None) -> pa.Table:
         return read_table(self.location / path, columns)
+
+    def first_request(self) -> str:
+        """Its body, for a person to read, cut if it is long."""
+        with reporting_file_errors(), self.open(FIRST_REQUEST) as file:
+            return json.dumps(json.load(file)["body"], indent=2, ensure_ascii=False)[:6000]
 
     def sign(self, store_id: str) -> None:
         """Two stores can give a job the same id, so pruning must be able to tell whose folder this is."""

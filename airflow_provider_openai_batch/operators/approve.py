@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
@@ -12,15 +11,12 @@ from airflow.sdk.exceptions import AirflowSkipException
 
 from airflow_provider_openai_batch.core.count.plan import dollars
 from airflow_provider_openai_batch.core.drive.stops import refuse_pruned
-from airflow_provider_openai_batch.core.workspace import FIRST_REQUEST
 from airflow_provider_openai_batch.hooks.storage import airflow_runtime
-from airflow_provider_openai_batch.operators.link import JobLink
+from airflow_provider_openai_batch.operators.link import JobLink, page_url
 from airflow_provider_openai_batch.operators.manifest import Manifest, checked
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
-
-SAMPLE_CHARACTERS = 6000
 
 
 class ApprovePlanOperator(ApprovalOperator):
@@ -43,11 +39,14 @@ class ApprovePlanOperator(ApprovalOperator):
                 self.log.info("The plan needs no approval.")
                 return manifest
             job.asked, job.note = job.approval, "Waiting for a person to approve the plan."
-        with runtime.folder(job).open(FIRST_REQUEST) as file:
-            sample = json.dumps(json.load(file)["body"], indent=2, ensure_ascii=False)[:SAMPLE_CHARACTERS]
+            if job.state == "rejected":  # The task was cleared, to ask again.
+                job.state, job.ended_at = "planned", None
         cost = "an unknown cost" if job.plan.estimated_cost is None else f"about {dollars(job.plan.estimated_cost)}"
         self.subject = f"Send {job.plan.requests:,} requests, for {cost}?"
-        self.body = f"{_verbatim(str(job.plan))}\n\nThe first request:\n\n{_verbatim(sample)}"
+        self.body = (
+            f"Nothing is sent until you approve. [The job's page]({page_url(f'jobs/{job.id}')}) has the current plan."
+            f"\n\n{_verbatim(str(job.plan))}\n\nThe first request:\n\n{_verbatim(runtime.folder(job).first_request())}"
+        )
         return super().execute(context)
 
     def execute_complete(self, context: Context, event: dict[str, Any]) -> Manifest:

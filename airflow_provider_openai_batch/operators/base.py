@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import copy
+import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
@@ -142,9 +143,12 @@ class JobOperator(BaseOperator):
     def _ending_on_errors(self, context: Context) -> Iterator[None]:
         try:
             yield
-        except errors.UnavailableError:
+        except errors.UnavailableError as error:
+            if context["ti"].try_number > (context["ti"].max_tries or 0):
+                self._note_failure(error)
             raise
         except errors.OpenAIBatchError as error:
+            self._note_failure(error)
             if isinstance(error, NOTIFIED):
                 self._notify(context, "stopped", str(error))
             if getattr(self, "soft_fail", False):
@@ -152,6 +156,13 @@ class JobOperator(BaseOperator):
             final = _final(type(error))(str(error))
             final.report = error.report
             raise final from None
+
+    def _note_failure(self, error: errors.OpenAIBatchError) -> None:
+        """So that the job's page says why nothing moves."""
+        with suppress(errors.OpenAIBatchError), airflow_runtime().store.write() as transaction:
+            job = transaction.job(self.batch_job_id or "")
+            if job.state in ("planned", "running"):
+                job.failed_task, job.note, job.moved_at = self.task_id, str(error), time.time()
 
     def _notify(self, context: Context, topic: str, message: str) -> None:
         news = {"topic": topic, "message": message, "job_id": self.batch_job_id}

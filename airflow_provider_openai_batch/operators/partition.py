@@ -8,7 +8,9 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 from airflow_provider_openai_batch.core.account import Account
+from airflow_provider_openai_batch.core.runtime import Runtime
 from airflow_provider_openai_batch.core.split.order import Order
+from airflow_provider_openai_batch.core.store.records import Origin
 from airflow_provider_openai_batch.core.workspace import FIRST_REQUEST
 from airflow_provider_openai_batch.hooks.openai import NoConnectionError, OpenAIBatchHook
 from airflow_provider_openai_batch.hooks.storage import airflow_runtime, refuse_unshared
@@ -56,9 +58,15 @@ class PartitionJsonlOperator(JobOperator):
         self.dry_run_only, self.approve_above, self.group = dry_run, approve_above, group
 
     def work(self, context: Context) -> Manifest:
+        from airflow_provider_openai_batch.core.split.refusal import keeping_refusal
+
+        runtime, (name, origin) = airflow_runtime(), self._identity(context, self.group)
+        with keeping_refusal(runtime, name, origin):
+            return self._partition(context, runtime, name, origin)
+
+    def _partition(self, context: Context, runtime: Runtime, name: str, origin: Origin) -> Manifest:
         from airflow_provider_openai_batch.core.split.partition import dry_run, partition
 
-        name, origin = self._identity(context, self.group)
         order = Order(
             name=name,
             origin=origin,
@@ -70,7 +78,6 @@ class PartitionJsonlOperator(JobOperator):
             approve_above=coerced("approve_above", self.approve_above, float),
             next_run_in=_next_run_in(context),
         )
-        runtime = airflow_runtime()
         refuse_unshared(runtime)
         step = dry_run if coerced("dry_run", self.dry_run_only, bool) else partition
         job = step(runtime, self._account(order), order)

@@ -37,7 +37,7 @@ def error_of(stop: Stop) -> OpenAIBatchError:
 def restart(transaction: Transaction, job: Job, now: float, *, fresh_attempts: bool) -> None:
     """A person asked for the job again: lift its stop, and queue the rows that the stop left unanswered."""
     job.stop = job.started_at = job.ended_at = None
-    job.state, job.note, job.told, job.moved_at = "planned", "", [], now
+    job.state, job.note, job.failed_task, job.told, job.moved_at = "planned", "", "", [], now
     if not job.pilot_pending:
         job.trial = Trial()
     for shard in transaction.shards(job.id):
@@ -58,7 +58,7 @@ def take_up(transaction: Transaction, job: Job, account: Account, now: float) ->
         job.started_at = job.moved_at = now
     if job.state == "planned":
         job.state = "running"
-    job.errors, job.due_at = 0, 0.0
+    job.errors, job.due_at, job.failed_task = 0, 0.0, ""
     for shard in transaction.shards(job.id, [Chore.WATCH, Chore.DELETE_INPUT, Chore.DELETE_OUTPUT]):
         shard.errors, shard.due_at = 0, 0.0
 

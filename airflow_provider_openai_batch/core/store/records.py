@@ -336,6 +336,8 @@ class Job(Record, kw_only=True, omit_defaults=True):
     told: list[str] = []
     tasks: dict[str, str] = {}
     """For each stage that has begun, the task that runs it."""
+    failed_task: str = ""
+    """A task that failed for good on an error that didn't stop the job. `note` has the error."""
     clears: dict[str, int] = {}
     """For each task, a number that Airflow changes only when the task is cleared."""
 

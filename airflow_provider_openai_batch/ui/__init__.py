@@ -1,0 +1,1 @@
+"""The jobs page: an Airflow plugin at `/openai-batch/`."""

@@ -1,0 +1,48 @@
+"""The plugin. Every Airflow process loads this file, each task included, so the page itself loads on first use."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+from urllib.parse import quote
+
+from airflow.sdk.plugins_manager import AirflowPlugin
+
+if TYPE_CHECKING:
+    from starlette.types import Receive, Scope, Send
+
+
+async def jobs_page(scope: Scope, receive: Receive, send: Send) -> None:
+    from airflow_provider_openai_batch.ui.routes import app
+
+    await app({**scope, "airflow": scope["app"]}, receive, send)
+
+
+def _icon(colour: str) -> str:
+    return "data:image/svg+xml," + quote(
+        f"<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 24 24' fill='none' stroke='{colour}' stroke-width='2.4' "
+        "stroke-linecap='round'><path d='M3 5h11M7 12h14M3 19h14'/></svg>"
+    )
+
+
+class OpenAIBatchPlugin(AirflowPlugin):
+    name = "openai_batch"
+    fastapi_apps = [{"name": "OpenAI Batch jobs", "app": jobs_page, "url_prefix": "/openai-batch"}]  # noqa: RUF012
+    # The addresses are relative to the base of Airflow's own page, so they hold under a URL prefix.
+    external_views = [  # noqa: RUF012
+        {
+            "name": "Batch jobs",
+            "destination": "nav",
+            "url_route": "openai-batch",
+            "href": "openai-batch/",
+            "icon": _icon("#3f4b63"),
+            "icon_dark_mode": _icon("#dbe2f0"),
+        },
+        {
+            "name": "Batch jobs",
+            "destination": "dag_run",
+            "url_route": "openai-batch-run",
+            "href": "openai-batch/?dag_id={DAG_ID}&run_id={RUN_ID}",
+            "icon": _icon("#3f4b63"),
+            "icon_dark_mode": _icon("#dbe2f0"),
+        },
+    ]

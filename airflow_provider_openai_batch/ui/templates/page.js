@@ -1,0 +1,44 @@
+// Airflow keeps its theme in localStorage, and a change there reaches this frame as an event.
+const followTheme = () => (document.documentElement.dataset.theme = localStorage.getItem("theme") ?? "system");
+followTheme();
+addEventListener("storage", followTheme);
+
+// Inside Airflow, its own pages open in place of the one that frames this, through its router.
+addEventListener("click", (event) => {
+  const link = event.target.closest("a[data-airflow]");
+  if (!link || parent === window || event.ctrlKey || event.metaKey) return;
+  event.preventDefault();
+  parent.history.pushState({}, "", link.href);
+  parent.dispatchEvent(new PopStateEvent("popstate"));
+});
+
+// Changes only what differs, so that focus, scrolling, selected text and what is being typed all stay.
+function morph(old, fresh) {
+  if (old.isEqualNode(fresh)) return;
+  if (old.nodeType !== Node.ELEMENT_NODE || old.nodeName !== fresh.nodeName || old.id !== fresh.id) {
+    return old.replaceWith(fresh);
+  }
+  for (const { name } of [...old.attributes]) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
+  for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+  const [before, after] = [[...old.childNodes], [...fresh.childNodes]];
+  after.forEach((child, index) => (before[index] ? morph(before[index], child) : old.append(child)));
+  before.slice(after.length).forEach((child) => child.remove());
+}
+
+async function refresh() {
+  const stale = document.getElementById("stale");
+  if (!stale) return;
+  if (!document.hidden && document.getElementById("live").checked) {
+    try {
+      const reply = await fetch(location.href);
+      if (!reply.ok) throw new Error(reply.status);
+      const page = new DOMParser().parseFromString(await reply.text(), "text/html");
+      if (!document.querySelector(":popover-open")) morph(document.querySelector("main"), page.querySelector("main"));
+      stale.textContent = "";
+    } catch {
+      stale.textContent = "This page is out of date. Reload it to see why.";
+    }
+  }
+  setTimeout(refresh, 4000);
+}
+addEventListener("DOMContentLoaded", () => setTimeout(refresh, 4000));

@@ -1,0 +1,97 @@
+"""A job's state, and its errors, in an analyst's words."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from airflow_provider_openai_batch.core.store.records import Failure, Job
+
+_TONES = {"done": "good", "running": "busy", "stopped": "warn", "failed": "bad", "rejected": "bad"}
+_NOTES = {
+    "planned": "Waiting for Airflow to start its next task.",
+    "running": "Sending requests or collecting answers.",
+    "dry run": "Nothing was sent. Run it again without the dry run to get answers.",
+    "pruned": "Its files were deleted from the workspace. Its destination is untouched.",
+}
+
+_PASSING = "A passing fault at the service. Retry the failed rows."
+_MISFIT = "The model didn't answer in the form that was asked for. Retry the failed rows, or try a stronger model."
+_DECLINED = "The model or a content filter declined these rows, and would again. Review them by hand."
+_NO_CREDIT = "The account ran out of credit. Once it is topped up, resume the job."
+_ADVICE = {
+    "length": "The answer hit the output limit. Ask for a shorter one, or raise the limit, and run it again.",
+    "context_length_exceeded": "These rows are too long for the model. Shorten them, or choose a larger model.",
+    "unsendable": "These rows could not be sent. Correct them in the source, and run it again.",
+    "batch_expired": "The service didn't get to these rows in time, and didn't bill them. Retry the failed rows.",
+    "insufficient_quota": _NO_CREDIT,
+    "billing_hard_limit_reached": _NO_CREDIT,
+}
+_ADVICE_BY_STATUS = {
+    "refused": _DECLINED,
+    "invalid": _MISFIT,
+    "cancelled": "The job was stopped before these rows ran. Resume it to send them.",
+}
+_REJECTED = "The service rejected these requests, and would again. Correct the rows or the request, and run it again."
+_REJECTIONS = ("invalid", "unsupported", "model_not_found", "http_400", "http_401", "http_403", "http_404", "http_422")
+
+
+@dataclass
+class Standing:
+    label: str
+    tone: str
+    note: str
+
+
+def is_active(job: Job) -> bool:
+    return job.state in ("planned", "running")
+
+
+def awaits_approval(job: Job) -> bool:
+    return job.state == "planned" and job.approval not in (None, job.approved)
+
+
+def standing(job: Job) -> Standing:
+    if job.failed_task and is_active(job):
+        return Standing("stuck", "bad", job.note)
+    if awaits_approval(job):
+        return Standing(
+            "needs approval", "warn", "Waiting for a person to approve the plan. Nothing is sent till then."
+        )
+    if job.stop and job.stop.cancels and job.stop.error == "BatchCancelledError" and job.state == "stopped":
+        return Standing("cancelled", "warn", job.note)
+    if not job.revision.id:
+        return Standing("not started", "bad", job.note)
+    if job.state == "done" and (rows := unanswered(job)):
+        return Standing("done", "good", f"{counted(rows, 'row')} without an answer.")
+    return Standing(job.state, _TONES.get(job.state, "calm"), job.note or _NOTES.get(job.state, ""))
+
+
+def title(job: Job) -> str:
+    """Its DAG and its task group or task. A job's name ends in its run, which is shown apart."""
+    name = job.name.rpartition(f"/{job.origin.run_id}")[0] if job.origin else ""
+    return name.replace("/", " / ") or job.name
+
+
+def unanswered(job: Job) -> int:
+    return int(job.report["rows"] - job.report["ok"] - job.report["skipped"]) if job.report else 0
+
+
+def advice(failure: Failure) -> str:
+    general = _REJECTED if failure.code.startswith(_REJECTIONS) else _PASSING
+    return _ADVICE.get(failure.code) or _ADVICE_BY_STATUS.get(failure.status, general)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def duration(seconds: float) -> str:
+    for size, unit, least in ((86_400, "days", 2), (3600, "h", 1.5), (60, "min", 1.5)):
+        if seconds >= least * size:
+            return f"{seconds / size:.0f} {unit}"
+    return f"{max(seconds, 0):.0f} s"
+
+
+def moment(timestamp: float) -> str:
+    return f"{datetime.fromtimestamp(timestamp, UTC):%Y-%m-%d %H:%M} UTC"
