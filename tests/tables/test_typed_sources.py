@@ -153,3 +153,26 @@ def test_a_frame_keeps_its_named_index_and_its_types():
         "0": None,
     }
     assert read(frame).schema.field("n").type == pa.int32()
+
+
+def with_stray(tmp_path, cell, value="stray", sheet="data"):
+    with xlsxwriter.Workbook(tmp_path / "t.xlsx") as book:
+        sheets = {title: book.add_worksheet(title) for title in ("notes", "data")}
+        sheets["data"].write_column("A1", ["body", "one"])
+        sheets[sheet].write(cell, value, book.add_format({"bold": True}))
+    return tmp_path / "t.xlsx"
+
+
+@pytest.mark.parametrize("cell", ["XFD1048576", "Z1000000", "XFD2000"])
+def test_a_stray_value_in_a_distant_cell_is_refused_by_its_place(tmp_path, cell):
+    with pytest.raises(InputError, match=f"sheet 'data' has values as far out as {cell},"):
+        read(with_stray(tmp_path, cell), "body")
+
+
+def test_a_distant_format_or_a_stray_value_on_another_sheet_does_no_harm(tmp_path):
+    assert rows(with_stray(tmp_path, "XFD1048576", None), "body") == [{"body": "one"}]
+    assert rows(with_stray(tmp_path, "XFD1048576", sheet="notes"), "body", sheet="data") == [{"body": "one"}]
+
+
+def test_a_value_in_the_last_row_of_a_narrow_sheet_is_a_row(tmp_path):
+    assert rows(with_stray(tmp_path, "A1048576"), "body") == [{"body": "one"}, {"body": "stray"}]

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import io
 import zipfile
+import zlib
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import islice
 from typing import Any
+from xml.etree.ElementTree import ParseError
 
 import pyarrow as pa
 
@@ -15,6 +17,7 @@ from airflow_provider_openai_batch.core.locations import Location
 from airflow_provider_openai_batch.core.tables.columns import fold, listed, match_column
 from airflow_provider_openai_batch.core.tables.files import missing_extra, open_bytes
 from airflow_provider_openai_batch.core.tables.protocols import Chunk
+from airflow_provider_openai_batch.core.tables.read.extent import refuse_scattered
 from airflow_provider_openai_batch.core.tables.read.header import (
     HEAD_ROWS,
     Header,
@@ -60,7 +63,8 @@ def _sheets(location: Location, wanted: str | None) -> Iterator[tuple[str, Any]]
     with open_bytes(location) as stream:
         content = io.BytesIO(stream.read())
     try:
-        if sum(member.file_size for member in zipfile.ZipFile(content).infolist()) > MAX_UNZIPPED_BYTES:
+        archive = zipfile.ZipFile(content)
+        if sum(member.file_size for member in archive.infolist()) > MAX_UNZIPPED_BYTES:
             raise InputError(f"{location} unzips to more than the limit of 1 GiB. Save the sheet as CSV.")
         content.seek(0)
         book = calamine.CalamineWorkbook.from_filelike(content)
@@ -72,8 +76,9 @@ def _sheets(location: Location, wanted: str | None) -> Iterator[tuple[str, Any]]
                 raise InputError(f"{location} has no sheet {wanted!r}. Its sheets are: {listed(titles)}.")
             titles = [match]
         for title in titles:
+            refuse_scattered(archive, title, f"{location}, sheet {title!r}")
             yield title, book.get_sheet_by_name(title, load_merged_cells=False)
-    except (zipfile.BadZipFile, calamine.CalamineError) as error:
+    except (zipfile.BadZipFile, zlib.error, KeyError, ParseError, calamine.CalamineError) as error:
         raise InputError(
             f"{location} is damaged, protected by a password or not an xlsx workbook ({error}). Save it again."
         ) from None
