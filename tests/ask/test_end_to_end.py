@@ -6,6 +6,7 @@ import pytest
 
 from airflow_provider_openai_batch import Chat, Embeddings, Moderations, Responses, run_job
 from airflow_provider_openai_batch.emulator import Emulator
+from tests.world import MODEL, World
 
 SCHEMA = {"type": "object", "properties": {"label": {"enum": ["a", "b"]}, "score": {"type": "number"}}}
 
@@ -58,3 +59,28 @@ def test_a_ready_made_file_may_mix_endpoints(run, tmp_path):
     for row, column in enumerate(["answer", "embedding", "image"]):
         assert [value is not None for value in table[column]] == [other == row for other in range(3)]
     assert (tmp_path / table["image"][2]).read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("reuse", [False, True])
+def test_a_carried_answer_that_does_not_fit_the_schema_is_not_ok(tmp_path, reuse):
+    world, form = World(tmp_path), {"type": "json_schema", "json_schema": {"name": "label", "schema": SCHEMA}}
+    world.emulator.answer = lambda body: {"label": body["messages"][0]["content"], "score": 1}
+
+    def run(**formats):
+        bodies = {text: {"model": MODEL, "messages": [{"role": "user", "content": text}]} for text in formats}
+        lines = [
+            {"custom_id": text, "method": "POST", "url": "/v1/chat/completions", "body": body | formats[text]}
+            for text, body in bodies.items()
+        ]
+        (tmp_path / "in.jsonl").write_text("\n".join(map(json.dumps, lines)))
+        return world.run(tmp_path / "in.jsonl", request=None, max_failed_ratio=1.0, reuse_answers=reuse)
+
+    # While one request has no schema, no answer is checked.
+    typed = {"a": {"response_format": form}, "z": {"response_format": form}}
+    assert run(**typed, plain={}).ok == 3
+    report = run(**typed)
+    table = report.to_pandas()
+    assert (report.ok, report.invalid) == (1, 1)
+    assert table["batch_status"].tolist() == ["ok", "invalid"]
+    assert table["score"].notna().tolist() == [True, False]
+    assert "doesn't fit the schema at label" in table["batch_error"][1]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 import msgspec
@@ -81,6 +81,18 @@ def _choices(answer: bytes) -> list[bytes | None]:
     return [answer or None]
 
 
+def check_stored(answer: bytes, check: Callable[[bytes], object]) -> None:
+    """Raises `Unusable` unless one of a stored answer's choices passes."""
+    failure = empty()
+    for text in filter(None, _choices(answer)):
+        try:
+            check(text)
+            return
+        except Unusable as unusable:
+            failure = unusable
+    raise failure
+
+
 class TextColumns(Columns):
     """`answer`, or one column for each field of the schema. With several choices, `answer` is a list."""
 
@@ -108,8 +120,11 @@ class TextColumns(Columns):
         if self.shape.many_inputs:
             values = [None if answer is None else self._values(_choices(answer)) for answer in stored]
             return [pa.array(values, self.types()["answer"])]
-        first = [_choices(answer)[0] if answer and answer[0] == _SEVERAL[0] else answer or None for answer in stored]
-        column = pa.array(self._values(first), self.kind)
+        values = self._values([answer or None for answer in stored])
+        for row, answer in enumerate(stored):
+            if answer and answer[0] == _SEVERAL[0]:  # A server may give several choices unasked.
+                values[row] = next((value for value in self._values(_choices(answer)) if value is not None), None)
+        column = pa.array(values, self.kind)
         return column.flatten() if self.spread else [column]
 
     def _values(self, texts: list[bytes | None]) -> list[Any]:

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from airflow_provider_openai_batch.core.buckets import Buckets, Numbers
 from airflow_provider_openai_batch.core.count.costs import Costs
 from airflow_provider_openai_batch.core.endpoints.endpoint import Save
+from airflow_provider_openai_batch.core.judge.carried import judge_again
 from airflow_provider_openai_batch.core.judge.causes import STATUS_OF, Cause
 from airflow_provider_openai_batch.core.judge.failures import Failures
 from airflow_provider_openai_batch.core.merge.layout import Layout
@@ -61,6 +62,8 @@ class Join(ExitStack):
                 kept &= (results["cause"].to_numpy() == Cause.OK) | (results["input_tokens"].to_numpy() > 0)
             if not kept.all():
                 results, current = results.filter(kept), current[kept]
+            if shard.kind is Kind.REUSED or shard.revision != job.revision.id:
+                results = judge_again(results, shard.url, job.revision.shape)
             url = self._urls.index(shard.url)
             for part, numbers, free in self._with_followers(rows, shard, results, current):
                 ok = part["cause"].to_numpy() == Cause.OK
