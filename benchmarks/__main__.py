@@ -8,6 +8,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+from benchmarks.case import POSTGRES
 from benchmarks.chart import chart
 from benchmarks.installs import CONTESTANTS
 from benchmarks.report import table
@@ -36,6 +37,9 @@ def main() -> None:
             if name == "hours":
                 if runner.start("default", "hours").wait():
                     raise SystemExit("The hours could not be simulated.")
+                continue
+            if name == "triggerer" and not os.environ.get(POSTGRES):
+                print(f"\nThe triggerer is left out: set {POSTGRES} to a server on which it may create a database.")
                 continue
             suite = SUITES[name]
             cases = [

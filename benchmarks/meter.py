@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import importlib
 import json
+import multiprocessing
 import resource
 import sys
 import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from benchmarks.case import Case, Job
 
@@ -23,6 +27,12 @@ def cpu_seconds() -> float:
 
 def peak_megabytes(whose: int = resource.RUSAGE_SELF) -> float:
     return resource.getrusage(whose).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
+
+
+def apart(function: Callable[..., Any], *arguments: Any) -> tuple[Any, dict[str, float]]:
+    """Call it in a forked process, as Airflow runs a task. Gives its result, and that process's peak."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        return pool.submit(function, *arguments).result(), {"peak": pool.submit(peak_megabytes).result()}
 
 
 def measure(module: str, job: Job, warm_up_source: Path) -> dict[str, dict[str, float]]:

@@ -26,7 +26,7 @@ def table(suite: Suite, measured: dict[Case, Figures]) -> str:
     notes = []
     measured = {case: with_results(figures) for case, figures in measured.items()}
     first = next(iter(measured))
-    for step in suite.steps or measured[first]:
+    for step in suite.steps or [name for name in measured[first] if name not in ("open", "process")]:
         for case, steps in measured.items():
             figures, base = steps[step], measured[replace(case, who=first.who)][step]
             details = [value for value in (case.text, case.format, case.endpoint) if value not in _USUAL]

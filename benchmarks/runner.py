@@ -15,7 +15,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from benchmarks.case import Case
+from benchmarks.case import POSTGRES, Case
 from benchmarks.installs import CONTESTANTS, ROOT, python_of
 from benchmarks.meter import WARM_UP_ROWS
 
@@ -37,7 +37,7 @@ class Runner(ExitStack):
             "HOME": str(self._scratch),
             "NO_PROXY": "127.0.0.1",
             "TIKTOKEN_CACHE_DIR": str(self._scratch / "tiktoken"),
-            "BENCHMARK_POSTGRES_URL": os.environ.get("OPENAI_BATCH_TEST_POSTGRES_URL", ""),
+            POSTGRES: os.environ.get(POSTGRES, ""),
         }
         pipe = subprocess.PIPE
         servers = self.enter_context(self.start("default", "replay", stdin=pipe, stdout=pipe, text=True))

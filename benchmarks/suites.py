@@ -16,7 +16,7 @@ class Suite:
     cases: list[Case]
     sizes: tuple[int, ...] = (100_000,)
     steps: tuple[str, ...] = PIPELINE
-    """Those to show; none means all."""
+    """Those to show; none means all but `open`, which sets up, and `process`, the total."""
     compared: bool = False
     """Whether to show each time as a multiple of the first contestant's."""
     repeated: bool = True
@@ -58,7 +58,9 @@ SUITES = {
         repeated=False,
     ),
     "triggerer": Suite("Waiting jobs on one event loop", [Case("triggerer", cold=True)], (1_000,), (), repeated=False),
-    "page": Suite("The jobs page, with a job a row", [Case("page", cold=True)], (1_000,), (), repeated=False),
+    "page": Suite(
+        "The jobs page, with 10,000 jobs in the store", [Case("page", cold=True)], (100_000,), (), repeated=False
+    ),
     "scale": Suite(
         "Up to ten million rows",
         [Case("run_job", text="short", cold=True)],

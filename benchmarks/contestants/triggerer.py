@@ -16,7 +16,7 @@ from dataclasses import replace
 from multiprocessing.connection import Connection
 from typing import Any
 
-from benchmarks.case import Job
+from benchmarks.case import POSTGRES, Job
 from benchmarks.contestants.operators import configure_airflow
 from benchmarks.contestants.ours import request
 from benchmarks.meter import apart
@@ -123,7 +123,7 @@ async def watch(manifests: list[dict[str, str]], pipe: Connection, connections: 
 def steps(job: Job) -> Iterator[Any]:
     pipe, other_end = multiprocessing.Pipe()
     multiprocessing.get_context("fork").Process(target=serve, args=(other_end,), daemon=True).start()
-    with scratch_database(os.environ["BENCHMARK_POSTGRES_URL"]) as (store_url, connections):
+    with scratch_database(os.environ[POSTGRES]) as (store_url, connections):
         configure_airflow(replace(job, base_url=pipe.recv()), store_url=store_url)
         manifests, _ = apart(submit_jobs, job.case.rows)
         import airflow_provider_openai_batch.triggers  # noqa: F401
