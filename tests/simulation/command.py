@@ -2,7 +2,6 @@
 
 import argparse
 import functools
-import gc
 import logging
 import multiprocessing
 import os
@@ -22,8 +21,6 @@ def run_seed(root, verbose, seed):
         simulation.run()
     except Exception as error:
         failure = f"{simulation.scenario}\n{traceback.format_exc()}" if verbose else repr(error)[:300]
-    if not gc.get_freeze_count():
-        gc.freeze()  # What the first seed imported need not be scanned again.
     emulator = simulation.emulator
     seen = {
         "jobs": len(simulation.owners),
@@ -56,7 +53,7 @@ def main():
             failed += failure is not None
             if failure:
                 print(f"Seed {seed} failed: {failure}", flush=True)
-            if done % 500 == 0:
+            if done % 250 == 0:
                 print(f"{done:,} seeds, {failed:,} failed", flush=True)
     for name, count in sorted(totals.items()):
         print(f"{count:>12,.0f}  {name}")

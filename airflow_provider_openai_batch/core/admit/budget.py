@@ -18,8 +18,8 @@ class Budget:
     limit: float
     used: float
     """Spent, or reserved by shards that have not settled."""
-    settling: bool
-    """Some of `used` is a reservation that will soon shrink to a real cost."""
+    settling: list[Shard]
+    """Their part of `used` is a reservation that will soon shrink to a real cost."""
 
     @property
     def room(self) -> float:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 from airflow_provider_openai_batch.core.account import Account
@@ -14,6 +15,8 @@ MAX_AZURE_REQUESTS = 100_000
 MAX_BYTES = 200_000_000
 SHARDS_A_CAP = 4
 """Several batches in flight keep the cap nearly full while one ends and the next uploads."""
+QUICK_REQUESTS = 9_000
+"""A batch holds its tokens until it ends, and those under 10,000 requests are assumed to end much sooner."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,15 @@ class Limits:
     tokens: int | None
     """A target: one request may be larger, up to the cap."""
     cap: int | None
+    quick: bool = False
+    """The number of requests in a shard is ours to choose."""
+
+    def target(self, request_tokens: float) -> int | None:
+        """The tokens of a shard of such requests: few enough for a quick batch, and a whole fraction of the cap."""
+        if self.tokens is None or not self.quick:
+            return self.tokens
+        share = self.tokens * SHARDS_A_CAP
+        return share // max(SHARDS_A_CAP, math.ceil(share / (QUICK_REQUESTS * max(request_tokens, 1))))
 
     def exceeded_by(self, shard: Shard) -> bool:
         """Whether a shard that was planned under other limits should be split again."""
@@ -43,4 +55,5 @@ def shard_limits(options: Options, account: Account, url: str, cap: int | None) 
         inputs=endpoint.max_inputs,
         tokens=max(1, int(cap * options.max_cap_share / SHARDS_A_CAP)) if cap else None,
         cap=cap,
+        quick=options.max_requests_per_shard is None,
     )

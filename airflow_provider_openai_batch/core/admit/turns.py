@@ -115,11 +115,11 @@ def _affordable(view: View, shard: Shard, decision: Decision) -> bool:
         elif budget.settling:
             until = view.now + view.job.options.poll_interval
             decision.wait(f"the real cost of batches in flight, to stay under {budget.name}", until)
+            _probe(view, budget.settling, decision)
         elif budget.worth_splitting(shard, view.job.usage):
             decision.steps.append(Step(Action.SPLIT, (shard,), room=budget.room))
         else:
             decision.steps.append(Step(Action.HALT, error=CostLimitError, message=budget.exhausted(shard)))
-        _probe(view, view.queues[shard.model], decision)
         return False
     return True
 
@@ -134,15 +134,15 @@ def _take_turn(view: View, shard: Shard, queue: Queue, decision: Decision) -> li
     # Only other jobs need watching from here: the end of one of our own batches is news anyway.
     pause = max(job.options.poll_interval, (now - ticket.since) / 10)
     decision.wait(obstacle, queue.lane.blocked_until if now < queue.lane.blocked_until else now + pause)
-    _probe(view, queue, decision)
+    _probe(view, queue.holders, decision)
     return [ticket]
 
 
-def _probe(view: View, queue: Queue, decision: Decision) -> None:
-    """Look at other jobs' batches that nobody watches, so that a dead job's tokens come free."""
-    for holder in queue.holders:
+def _probe(view: View, holders: list[Shard], decision: Decision) -> None:
+    """Look at other jobs' batches that nobody watches, so that a dead job's tokens and money come free."""
+    for holder in holders:
         neglected = view.now - holder.polled_at > 1.5 * view.job.options.max_poll_interval
-        if holder.job_id != view.job.id and holder.state in (State.CREATING, State.CREATED) and neglected:
+        if holder.job_id != view.job.id and holder.may_be_running and neglected:
             decision.do(Action.PROBE, holder)
 
 

@@ -37,7 +37,7 @@ def collect(runtime: Runtime, service: Service, job: Job, step: Step) -> None:
     seen, folder, costs = step.shard, runtime.folder(job), Costs(job.revision, job.options.price)
     stem = f"results/{seen.id}-{runtime.new_id()}"
     files = {f"{stem}.output.jsonl": seen.output_file_id, f"{stem}.errors.jsonl": seen.error_file_id}
-    downloads = [_download(service, folder, path, file_id) for path, file_id in files.items() if file_id]
+    downloads = _download(service, folder, {path: file_id for path, file_id in files.items() if file_id})
     index = folder.read(seen.index)
     shape = job.revision.shape_of(seen.revision)
     judged = judge_lines(_lines(folder, downloads), index["custom_id"].to_pylist(), seen.url, shape)
@@ -72,10 +72,16 @@ def counts_now(job: Job, shard: Shard) -> bool:
     return bool(shard.wanted) and job.started_at is not None and (shard.created_at or 0.0) >= job.started_at
 
 
-def _download(service: Service, folder: Folder, path: str, file_id: str) -> str:
-    with folder.create(path) as file:
-        service.download(file_id, file)
-    return path
+def _download(service: Service, folder: Folder, files: dict[str, str]) -> list[str]:
+    try:
+        for path, file_id in files.items():
+            with folder.create(path) as file:
+                service.download(file_id, file)
+    except Exception:
+        for path in files:  # Each try has its own names, so broken ones would pile up on a disk that may be full.
+            folder.remove(path)
+        raise
+    return list(files)
 
 
 def _lines(folder: Folder, paths: list[str]) -> Iterator[bytes]:

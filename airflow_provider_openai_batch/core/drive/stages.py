@@ -10,7 +10,7 @@ from airflow_provider_openai_batch.core.drive.driver import Driver
 from airflow_provider_openai_batch.core.drive.steps import Stage
 from airflow_provider_openai_batch.core.drive.stops import refuse_pruned, stop_job, take_up
 from airflow_provider_openai_batch.core.runtime import Runtime
-from airflow_provider_openai_batch.core.store.records import Chore, Job, Shard, State
+from airflow_provider_openai_batch.core.store.records import Chore, Job, Shard
 from airflow_provider_openai_batch.core.store.transaction import Transaction
 from airflow_provider_openai_batch.errors import (
     BatchCancelledError,
@@ -66,7 +66,7 @@ def request_cancel(runtime: Runtime, job_id: str, why: str, *, delivered: bool =
 def in_flight(runtime: Runtime, job_id: str) -> list[Shard]:
     with runtime.store.read() as transaction:
         watched = transaction.shards(job_id, [Chore.WATCH])
-    return [shard for shard in watched if shard.in_flight or shard.state is State.CREATING]
+    return [shard for shard in watched if shard.may_be_running]
 
 
 @contextmanager

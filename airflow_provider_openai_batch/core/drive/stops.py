@@ -58,7 +58,7 @@ def take_up(transaction: Transaction, job: Job, account: Account, now: float) ->
         job.started_at = job.moved_at = now
     if job.state == "planned":
         job.state = "running"
-    job.errors, job.due_at, job.failed_task = 0, 0.0, ""
+    job.errors, job.due_at, job.failed_task, job.twins_checked = 0, 0.0, "", ""
     for shard in transaction.shards(job.id, [Chore.WATCH, Chore.DELETE_INPUT, Chore.DELETE_OUTPUT]):
         shard.errors, shard.due_at = 0, 0.0
 

@@ -8,8 +8,8 @@ from airflow_provider_openai_batch.core.drive.replies import ServiceError
 from airflow_provider_openai_batch.core.drive.service import Service
 from airflow_provider_openai_batch.core.drive.steps import Step
 from airflow_provider_openai_batch.core.drive.submit import upload_name
-from airflow_provider_openai_batch.core.runtime import Runtime
-from airflow_provider_openai_batch.core.store.records import Job, Kind, State
+from airflow_provider_openai_batch.core.runtime import OvertakenError, Runtime
+from airflow_provider_openai_batch.core.store.records import Job, Kind, Shard, State
 
 log = logging.getLogger(__name__)
 
@@ -21,11 +21,9 @@ def sweep(runtime: Runtime, service: Service, job: Job, step: Step) -> None:
     output = job.deletes_output and seen.state is State.COLLECTED and seen.kind is not Kind.FOREIGN
     file_ids = [seen.file_id, *((seen.output_file_id, seen.error_file_id) if output else ())]
     try:
-        for file_id in filter(None, file_ids):
-            service.delete(file_id)
+        _delete(runtime, service, seen, list(filter(None, file_ids)))
         if seen.uploads > bool(seen.file_id):
-            for file in [file for file in service.files() if file.filename == upload_name(seen)]:
-                service.delete(file.id)
+            _delete(runtime, service, seen, [file.id for file in service.files() if file.filename == upload_name(seen)])
     except ServiceError as error:
         if error.passing and seen.errors < MOST_TRIES:
             raise
@@ -35,3 +33,13 @@ def sweep(runtime: Runtime, service: Service, job: Job, step: Step) -> None:
             shard.file_id, shard.uploads, shard.discard = None, 0, False
         shard.output_deleted |= output
         shard.errors = 0
+
+
+def _delete(runtime: Runtime, service: Service, seen: Shard, file_ids: list[str]) -> None:
+    if seen.state is State.PLANNED:  # Another worker could send it at any moment, and must not use these files.
+        with runtime.changing(seen) as (_, _, shard):
+            if (shard.file_id, shard.uploads) != (seen.file_id, seen.uploads):
+                raise OvertakenError
+            shard.discard = True
+    for file_id in file_ids:
+        service.delete(file_id)

@@ -44,10 +44,11 @@ def load_view(transaction: Transaction, job_id: str, account: Account, now: floa
     budgets = []
     if job.options.max_cost is not None:
         used = job.usage.cost + job.usage.at_risk + sum(shard.charge for shard in live)
-        budgets.append(Budget("`max_cost`", job.options.max_cost, used, bool(live)))
+        budgets.append(Budget("`max_cost`", job.options.max_cost, used, live))
     if account.max_daily_cost is not None and heads:
-        used, unsettled = transaction.charges(account.purse, now - DAY_SECONDS, now - job.options.doubt_seconds)
-        budgets.append(Budget("`max_daily_cost`", account.max_daily_cost, used, bool(unsettled or live)))
+        used = transaction.charges(account.purse, now - DAY_SECONDS)
+        unsettled = transaction.unsettled(account.purse, now - job.options.doubt_seconds)
+        budgets.append(Budget("`max_daily_cost`", account.max_daily_cost, used, unsettled + live))
     queues = {shard.model: load_queue(transaction, job, account, shard.model, now) for shard in heads}
     rest = [shard for shard in shards if shard.chore is not Chore.WATCH]
     return View(job, account, now, polls_due, heads, live, rest, queues, budgets)

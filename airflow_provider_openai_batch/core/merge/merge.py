@@ -25,6 +25,7 @@ from airflow_provider_openai_batch.errors import (
     ConfigurationError,
     OpenAIBatchError,
     TooManyFailuresError,
+    UnavailableError,
 )
 
 log = logging.getLogger(__name__)
@@ -58,7 +59,8 @@ def merge(runtime: Runtime, job_id: str, destination: Any = None) -> Report:
 def stopped(runtime: Runtime, job_id: str) -> OpenAIBatchError:
     """The error of a stopped job, whose rows so far are written to the workspace."""
     job, shards = _load(runtime, job_id)
-    assert job.stop is not None
+    if job.stop is None:
+        return UnavailableError(f"Job {job.id} had stopped, and another worker has just resumed it. Run again to join.")
     error = error_of(job.stop)
     with reporting_file_errors(), Join(runtime.folder(job), job, shards, _saver(runtime, job, None)) as join:
         error.report = _write(runtime, job, shards, join, None)

@@ -16,7 +16,7 @@ from airflow_provider_openai_batch.core.runtime import OvertakenError, Runtime
 from airflow_provider_openai_batch.core.split.draft import Draft, Known
 from airflow_provider_openai_batch.core.split.order import Order, find_job, job_id_for
 from airflow_provider_openai_batch.core.split.recut import copy_count, lanes_of
-from airflow_provider_openai_batch.core.store.records import UNSENT, Job, Shard, State, StoredAnswers, Trial, Usage
+from airflow_provider_openai_batch.core.store.records import Job, Shard, State, StoredAnswers, Trial, Usage
 from airflow_provider_openai_batch.core.store.transaction import Transaction
 from airflow_provider_openai_batch.core.tables.files import is_path
 from airflow_provider_openai_batch.core.workspace import FIRST_REQUEST, Folder, Nowhere, reporting_file_errors
@@ -148,8 +148,7 @@ def _revise(transaction: Transaction, job: Job, new: Job, recounted: list[Shard]
             copy_count(counts[shard.id], shard)
         elif shard.state not in (State.COLLECTED, State.REPLACED):
             shard.counted = ""
-        if shard.state in UNSENT:
-            shard.requeue()
+    withdraw(transaction, job, discard=False)
 
 
 def _stored(destination: object) -> str | dict[str, str] | None:

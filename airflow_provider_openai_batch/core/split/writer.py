@@ -77,7 +77,8 @@ class ShardWriter(ExitStack):
         key, start = (url, model, dormant, *marks.values()), 0
         while start < len(lines):
             if key not in self._open:
-                room = [limits.requests, limits.size, limits.tokens, limits.inputs, None if self.shards else self._room]
+                target = limits.target(float(tokens.mean()))
+                room = [limits.requests, limits.size, target, limits.inputs, None if self.shards else self._room]
                 self._begin(key, room, url=url, model=model, wanted=int(not dormant), **marks)
             part = self._open[key]
             reach = totals[:, start] + part.room

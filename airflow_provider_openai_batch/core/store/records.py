@@ -165,6 +165,10 @@ class Shard(Record, kw_only=True, omit_defaults=True):
         return self.state is State.CREATED and self.status not in ENDED
 
     @property
+    def may_be_running(self) -> bool:
+        return self.in_flight or self.state is State.CREATING
+
+    @property
     def chore(self) -> Chore:
         if self.state is State.PLANNED and not self.discard and (self.wanted or not self.counted):
             return Chore.SEND

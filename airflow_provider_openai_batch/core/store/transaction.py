@@ -34,16 +34,12 @@ _NEXT = (
     .limit(1)
     .offset(sa.bindparam("after"))
 )
-_CHARGES = sa.select(
-    sa.func.sum(_shards.charge),
-    sa.func.count().filter(
-        _shards.chore == Chore.WATCH.value,
-        sa.or_(_shards.last_active_at > sa.bindparam("recent"), _shards.last_active_at.is_(None)),
-    ),
-).where(
+_ACTIVE_IN_PURSE = sa.and_(
     _shards.purse == sa.bindparam("purse"),
     sa.or_(_shards.last_active_at > sa.bindparam("since"), _shards.last_active_at.is_(None)),
 )
+_CHARGES = sa.select(sa.func.sum(_shards.charge)).where(_ACTIVE_IN_PURSE)
+_UNSETTLED = sa.select(_shards.data).where(_ACTIVE_IN_PURSE, _shards.chore == Chore.WATCH.value)
 
 
 class Transaction:
@@ -85,10 +81,13 @@ class Transaction:
     def lane(self, account: str, model: str) -> Lane:
         return self._get(Lane, account, model) or self.add(Lane(account=account, model=model))
 
-    def charges(self, purse: str, since: float, recent: float) -> tuple[float, int]:
-        """What the purse spent since a time or may yet spend, and how many shards will soon settle for less."""
-        total, unsettled = self.connection.execute(_CHARGES, {"purse": purse, "since": since, "recent": recent}).one()
-        return total or 0.0, unsettled
+    def charges(self, purse: str, since: float) -> float:
+        """What the purse spent since a time, or may yet spend."""
+        return self.connection.execute(_CHARGES, {"purse": purse, "since": since}).scalar() or 0.0
+
+    def unsettled(self, purse: str, since: float) -> list[Shard]:
+        """The purse's shards that were active since a time, and are still charged at their ceiling."""
+        return self.select(Shard, _UNSETTLED, {"purse": purse, "since": since})
 
     def add(self, record: R) -> R:
         self._loaded[_identity(record)] = (record, None)
