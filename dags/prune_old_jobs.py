@@ -21,7 +21,7 @@ with DAG(
         "dry_run": Param(False, type="boolean", title="Only say what would be removed"),
     },
     tags=["openai-batch"],
-):
+) as dag:
     PruneOperator(
         task_id="prune",
         older_than="{{ params.older_than }}",

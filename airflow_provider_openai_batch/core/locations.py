@@ -19,6 +19,7 @@ EXTRA_FOR_SCHEME = {
     "abfss": "azure",
     "az": "azure",
 }
+_CLOUD_CLIENTS = ("aiobotocore", "aiohttp", "azure", "botocore", "gcsfs", "google")
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,11 @@ class Location:
 
 Locate = Callable[[str], Location]
 """Resolves a path or URI. Under Airflow it knows connections; elsewhere it is `locate`."""
+
+
+def is_storage_error(error: Exception) -> bool:
+    # fsspec's cloud file systems let their client's own errors through, as when the store can't be reached.
+    return isinstance(error, OSError) or type(error).__module__.partition(".")[0] in _CLOUD_CLIENTS
 
 
 def absolute(uri: str) -> str:

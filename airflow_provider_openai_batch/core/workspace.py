@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, TYPE_CHECKING, Any
 
-from airflow_provider_openai_batch.core.locations import Location
+from airflow_provider_openai_batch.core.locations import Location, is_storage_error
 from airflow_provider_openai_batch.errors import UnavailableError
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ class Folder:
 
     def remove(self, path: str) -> None:
         """Files that the store never named. Pruning the job takes any that are left."""
-        with suppress(OSError):
+        with suppress(UnavailableError), reporting_file_errors():
             self.location.fs.rm((self.location / path).path, recursive=True)
 
 
@@ -90,7 +90,9 @@ def read_table(location: Location, columns: list[str] | None = None) -> pa.Table
 def reporting_file_errors() -> Iterator[None]:
     try:
         yield
-    except OSError as error:
+    except Exception as error:
+        if not is_storage_error(error):
+            raise
         raise UnavailableError(
             f"A file can't be read or written: {error}. Nothing that was paid for is lost; run again to resume."
         ) from error

@@ -1,11 +1,12 @@
 import json
 import random
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 from fsspec.implementations.local import LocalFileSystem
 
-from airflow_provider_openai_batch import Chat, errors, run_job
+from airflow_provider_openai_batch import errors, run_job
 from airflow_provider_openai_batch.cli import main
 from airflow_provider_openai_batch.core.drive.driver import Driver
 from airflow_provider_openai_batch.core.drive.service import Service
@@ -134,7 +135,7 @@ def test_what_a_pruned_job_spent_counts_toward_the_days_limit_until_the_day_is_o
     pruning(world, days=0)
     with runtime_of(world).store.read() as transaction:
         now = world.clock.now()
-        assert transaction.charges(service_of(world).account.purse, now - DAY, now) == (pytest.approx(cost), 0)
+        assert transaction.charges(service_of(world).account.purse, now - DAY) == pytest.approx(cost)
         assert transaction.shards(world.job().id) == []
     world.clock.advance(DAY)
     pruning(world)
@@ -253,7 +254,7 @@ def test_a_prune_that_dies_anywhere_is_finished_by_the_next(world, seed):
 
 
 def test_the_command(openai_batch_emulator, tmp_path, capsys):
-    run_job(name="job", source=ROWS, request=Chat(model="gpt-4o-mini", prompt="{text}"))
+    run_job(name="job", source=ROWS, request=ASK)
     assert main(["prune", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["jobs"] == []
     assert main(["prune", "--older-than", "-1"]) == 1
@@ -263,3 +264,11 @@ def test_the_command(openai_batch_emulator, tmp_path, capsys):
     assert list(tmp_path.rglob("*.parquet"))
     assert main(["prune", "--older-than", "0"]) == 0
     assert not list(tmp_path.rglob("*.parquet"))
+
+
+def test_the_maintenance_dag(run_file, tmp_path):
+    run_job(name="job", source=ROWS, request=ASK, reuse_answers=True)
+    text = (Path(__file__).parents[2] / "dags" / "prune_old_jobs.py").read_text()
+    for conf, jobs, left in [({"older_than": 0, "dry_run": True}, 1, 1), ({"older_than": 0}, 1, 0)]:
+        pruned = run_file(text, logical_date=None, run_conf=conf).succeeded().xcom("prune")
+        assert (pruned["jobs"], pruned["stored_answers"], len(list(tmp_path.rglob("*.parquet")))) == (jobs, 0, left)

@@ -59,9 +59,9 @@ MIGRATIONS: list[Callable[[sa.Connection], None]] = []
 """Step `i` takes format `i + 1` to the next."""
 
 
-def migrate(connection: sa.Connection) -> str:
+def migrate(connection: sa.Connection, steps: list[Callable[[sa.Connection], None]] = MIGRATIONS) -> str:
     """Create or upgrade the store, and return its id. The caller holds the write lock."""
-    current = len(MIGRATIONS) + 1
+    current = len(steps) + 1
     if not sa.inspect(connection).has_table(about.name):
         metadata.create_all(connection, checkfirst=False)
         connection.execute(about.insert().values(id=uuid.uuid4().hex, format=current))
@@ -71,7 +71,7 @@ def migrate(connection: sa.Connection) -> str:
             f"The store has format {found}, and this version reads formats up to {current}. Nothing was changed. "
             "Upgrade airflow-provider-openai-batch on this machine."
         )
-    for step in MIGRATIONS[found - 1 :]:
+    for step in steps[found - 1 :]:
         step(connection)
         connection.execute(about.update().values(format=about.c.format + 1))
     return str(store_id)

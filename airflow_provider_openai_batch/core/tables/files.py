@@ -14,14 +14,13 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import IO, Any, cast
 
-from airflow_provider_openai_batch.core.locations import Locate, Location
+from airflow_provider_openai_batch.core.locations import Locate, Location, is_storage_error
 from airflow_provider_openai_batch.errors import ConfigurationError, InputError, UnavailableError
 
 MAX_LINE_BYTES = 256 * 2**20
 """Above the service's limit for a whole file, so a row that is merely too large to send can fail alone."""
 
 _BUFFER_BYTES = 2**20
-_CLOUD_CLIENTS = ("aiobotocore", "aiohttp", "azure", "botocore", "gcsfs", "google")
 
 
 def is_path(value: Any) -> bool:
@@ -98,11 +97,6 @@ def is_gzipped(location: Location) -> bool:
 def suffix_of(location: Location) -> str:
     """The suffix that names the format: `.csv` for `Tickets.CSV.gz`."""
     return posixpath.splitext(location.path.lower().removesuffix(".gz"))[1]
-
-
-def is_storage_error(error: Exception) -> bool:
-    # fsspec's cloud file systems let their client's own errors through, as when the store can't be reached.
-    return isinstance(error, OSError) or type(error).__module__.partition(".")[0] in _CLOUD_CLIENTS
 
 
 @contextmanager

@@ -12,8 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import IO
 
-from airflow_provider_openai_batch.core.locations import EXTRA_FOR_SCHEME, Location
-from airflow_provider_openai_batch.core.tables.files import is_storage_error
+from airflow_provider_openai_batch.core.locations import EXTRA_FOR_SCHEME, Location, is_storage_error
 from airflow_provider_openai_batch.errors import InputError, UnavailableError
 
 _FINAL_NUMBERS = (errno.EROFS, errno.ENAMETOOLONG)
