@@ -23,7 +23,7 @@ SOURCE_ROOT = str(Path(__file__).parent / "data")
 OUTPUT_ROOT = os.environ.get("OPENAI_BATCH_EXAMPLE_OUTPUT", f"{AIRFLOW_HOME}/openai_batch/examples")
 MODELS = ["gpt-5.4-mini", "gpt-5.4-nano", "gpt-4.1-mini"]
 MOST_DOLLARS = 100
-APPROVE_ABOVE = 0.01  # Low enough that the whole of the sample data asks, and a sample of it doesn't.
+APPROVE_ABOVE = 0.003  # Low enough that the whole of the sample data asks, and a sample of 20 rows doesn't.
 
 
 def field(section, title, default, help_text, **schema):

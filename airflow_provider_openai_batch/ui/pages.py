@@ -11,7 +11,6 @@ import jinja2
 from fastapi import Request
 from fastapi.responses import HTMLResponse
 
-from airflow_provider_openai_batch.core.count.plan import dollars
 from airflow_provider_openai_batch.ui import wording
 
 PRIVATE = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
@@ -24,7 +23,7 @@ _templates = jinja2.Environment(
     lstrip_blocks=True,
 )
 _templates.globals |= {"wording": wording, "query": lambda **given: urlencode({k: v for k, v in given.items() if v})}
-_templates.filters |= {"dollars": dollars, "number": "{:,}".format, "segment": lambda text: quote(text, safe="")}
+_templates.filters |= {"dollars": wording.money, "number": "{:,}".format, "segment": lambda text: quote(text, safe="")}
 
 
 def base_of(request: Request) -> str:

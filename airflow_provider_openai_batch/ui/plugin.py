@@ -17,11 +17,11 @@ async def jobs_page(scope: Scope, receive: Receive, send: Send) -> None:
     await app({**scope, "airflow": scope["app"]}, receive, send)
 
 
-def _icon(colour: str) -> str:
-    return "data:image/svg+xml," + quote(
-        f"<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 24 24' fill='none' stroke='{colour}' stroke-width='2.4' "
-        "stroke-linecap='round'><path d='M3 5h11M7 12h14M3 19h14'/></svg>"
-    )
+# A colour that shows on both themes, and on the selected item.
+ICON = "data:image/svg+xml," + quote(
+    "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 24 24' fill='none' stroke='#7f93b8' stroke-width='3' "
+    "stroke-linecap='round'><path d='M3 5h11M7 12h14M3 19h14'/></svg>"
+)
 
 
 class OpenAIBatchPlugin(AirflowPlugin):
@@ -34,15 +34,13 @@ class OpenAIBatchPlugin(AirflowPlugin):
             "destination": "nav",
             "url_route": "openai-batch",
             "href": "openai-batch/",
-            "icon": _icon("#3f4b63"),
-            "icon_dark_mode": _icon("#dbe2f0"),
+            "icon": ICON,
         },
         {
             "name": "Batch jobs",
             "destination": "dag_run",
             "url_route": "openai-batch-run",
             "href": "openai-batch/?dag_id={DAG_ID}&run_id={RUN_ID}",
-            "icon": _icon("#3f4b63"),
-            "icon_dark_mode": _icon("#dbe2f0"),
+            "icon": ICON,
         },
     ]

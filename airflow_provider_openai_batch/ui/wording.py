@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from airflow_provider_openai_batch.core.count.plan import dollars
 from airflow_provider_openai_batch.core.store.records import Failure, Job
 
 _TONES = {"done": "good", "running": "busy", "stopped": "warn", "failed": "bad", "rejected": "bad"}
 _NOTES = {
     "planned": "Waiting for Airflow to start its next task.",
-    "running": "Sending requests or collecting answers.",
+    "running": "Sending requests, or collecting and writing answers.",
     "dry run": "Nothing was sent. Run it again without the dry run to get answers.",
     "pruned": "Its files were deleted from the workspace. Its destination is untouched.",
 }
@@ -64,7 +66,9 @@ def standing(job: Job) -> Standing:
         return Standing("not started", "bad", job.note)
     if job.state == "done" and (rows := unanswered(job)):
         return Standing("done", "good", f"{counted(rows, 'row')} without an answer.")
-    return Standing(job.state, _TONES.get(job.state, "calm"), job.note or _NOTES.get(job.state, ""))
+    # The holders of the cap may be other DAGs' jobs. The chart names those that the visitor may see.
+    note = re.sub(r"(?<=are held) \([^)]*\)", "", job.note)
+    return Standing(job.state, _TONES.get(job.state, "calm"), note or _NOTES.get(job.state, ""))
 
 
 def title(job: Job) -> str:
@@ -80,6 +84,16 @@ def unanswered(job: Job) -> int:
 def advice(failure: Failure) -> str:
     general = _REJECTED if failure.code.startswith(_REJECTIONS) else _PASSING
     return _ADVICE.get(failure.code) or _ADVICE_BY_STATUS.get(failure.status, general)
+
+
+def money(amount: float | None) -> str:
+    """Small amounts to two figures."""
+    return dollars(float(f"{amount:.2g}") if amount and amount < 0.1 else amount)
+
+
+def without_fraction(name: str) -> str:
+    """A run's id, less the end of its time."""
+    return re.sub(r"(\.\d+)?\+00:00", "", name)
 
 
 def counted(number: int, noun: str) -> str:

@@ -88,7 +88,7 @@ class Queue:
             return (
                 f"room for {shard.tokens:,} tokens under the cap of {model}: {self.held:,} of {self.cap:,} are held"
                 + (f" ({holders})" if holders else "")
-                + (f", and {len(ahead)} other jobs go first" if ahead else "")
+                + (f", and {len(ahead)} other {'jobs go' if ahead[1:] else 'job goes'} first" if ahead else "")
             )
         limit = endpoint_for(shard.url).max_enqueued_requests
         enqueued = sum(holder.requests for holder in self.holders)

@@ -1,0 +1,79 @@
+"""What a form's text becomes."""
+
+import random
+from datetime import date, datetime
+from pathlib import PurePosixPath
+
+import pandas as pd
+import pytest
+
+from airflow_provider_openai_batch.errors import InputError
+from airflow_provider_openai_batch.forms import DateRange, label_schema, under
+from tests.world import tickets
+
+
+@pytest.mark.parametrize(
+    "name", ["", "..", "../x.csv", "a/../../x", "/etc/x", "~/x", "s3://b/x", "a::b", "*.csv", "a\\..\\b", "a\0", "a\nb"]
+)
+def test_a_name_that_could_leave_the_root_is_refused(name):
+    with pytest.raises(InputError, match="names no file or folder below /data"):
+        under("/data", name)
+
+
+def test_every_accepted_name_is_below_the_root():
+    rng, accepted = random.Random(0), 0
+    for _ in range(5000):
+        name = "".join(rng.choices(["a", "é", "..", ".", "/", " ", ":", "*", "day=1"], k=rng.randint(1, 5)))
+        try:
+            path = PurePosixPath(under("/data/", name))
+        except InputError:
+            continue
+        accepted += 1
+        assert path.parts[:2] == ("/", "data") and len(path.parts) > 2 and ".." not in path.parts
+    assert accepted > 100
+
+
+def test_labels_lose_blanks_and_repeats_and_must_be_several():
+    assert label_schema(["a ", "", "{{ b }}", "a"])["properties"]["label"]["enum"] == ["a", "{{ b }}"]
+    with pytest.raises(InputError, match="at least two"):
+        label_schema(["a", " a"])
+
+
+@pytest.mark.parametrize(
+    "day", [lambda n: f"2026-03-{n:02}", lambda n: date(2026, 3, n), lambda n: datetime(2026, 3, n, 23)]
+)
+def test_a_range_includes_both_its_ends(world, tmp_path, day):
+    table = tickets(10).assign(Day=[*map(day, range(1, 10)), None])
+    table.to_parquet(tmp_path / "rows.parquet")
+    report = world.run(DateRange(str(tmp_path / "rows.parquet"), "day", "2026-03-03", date(2026, 3, 6)))
+    world.assert_whole(report, table[2:6])
+
+
+def test_a_sample_is_spread_over_the_files_in_order_and_is_the_same_each_time(world, tmp_path):
+    (folder := tmp_path / "rows").mkdir()
+    for part in range(4):
+        tickets(50, 50 * part).assign(day=f"2026-03-0{part + 1}").to_csv(folder / f"{part}.csv", index=False)
+    source = DateRange(str(folder), "day", "2026-03-02", "2026-03-31", sample=20)
+
+    first, again = world.run(source).to_pandas(), world.run(source).to_pandas()
+
+    assert len(first) == len(world.emulator.bill.entries) == 20
+    assert first["id"].astype(int).is_monotonic_increasing and first["text"].equals(again["text"])
+    assert set(first["day"]) == {"2026-03-02", "2026-03-03", "2026-03-04"}
+    assert world.plan(DateRange(str(folder), "day", "2026-03-01", "2026-03-01", sample=999), name="all").rows == 50
+
+
+@pytest.mark.parametrize(
+    ("column", "first", "last", "message"),
+    [
+        ("day", "2026-04-01", "2026-04-02", "No row has a 'day' from 2026-04-01"),
+        ("day", "2026-03-02", "2026-03-01", "is before the first"),
+        ("day", "March", "2026-03-01", "'March' is not a date"),
+        ("dya", "2026-03-01", "2026-03-01", "did you mean 'day'"),
+        ("us", "2026-03-01", "2026-03-01", r"rows.csv, \w+ 2: 'us' is not a date"),
+    ],
+)
+def test_a_bad_range_is_explained_before_anything_is_sent(world, tmp_path, column, first, last, message):
+    pd.DataFrame({"text": ["a"], "day": ["2026-03-01"], "us": ["3/1/2026"]}).to_csv(tmp_path / "rows.csv", index=False)
+    world.fails(InputError, DateRange(str(tmp_path / "rows.csv"), column, first, last), match=message)
+    assert world.emulator.calls == []

@@ -1,0 +1,174 @@
+"""What the pages and the downloads hold."""
+
+import csv
+import io
+import json
+import re
+import shutil
+import time
+from collections import Counter
+
+import msgspec
+import pandas as pd
+import pytest
+
+from airflow_provider_openai_batch import Chat, Embeddings
+from airflow_provider_openai_batch.forms import label_schema
+from tests.ui.fab_site import PREFIX, text_of
+from tests.world import MODEL, tickets
+
+pytestmark = pytest.mark.xdist_group("ui-site")
+
+LABEL = Chat(model=MODEL, prompt="{text}", answer=label_schema(["red", "green"]), max_output_tokens=40)
+MARKUP = '<img src=x onerror="document.title=1"></td></pre><script>document.title=2</script>{{ 6*7 }}'
+
+
+@pytest.fixture(scope="module")
+def admin(site):
+    return site.visitor("admin")
+
+
+@pytest.fixture(scope="module")
+def finished(site):
+    world = site.world()
+    world.emulator.fail_rows(400, "#3#", code="context_length_exceeded", times=None)
+    world.emulator.fail_rows("refusal", "#5#", times=None)
+    world.emulator.fail_rows(500, "#7#")
+    return site.job("sales", "finished", tickets(30), world, request=LABEL, max_requests_per_shard=10)
+
+
+def rows_of(reply):
+    assert reply.status_code == 200
+    return list(csv.DictReader(io.StringIO(reply.text)))
+
+
+def log_in(page, site):
+    page.context.add_cookies([{"name": "_token", "value": site.visitor("admin").cookies["_token"], "url": site.url}])
+
+
+def test_a_finished_job_shows_its_attempts_labels_and_errors(admin, finished):
+    text = text_of(admin.get(f"jobs/{finished.id}"))
+    labels = Counter(row["label"] for row in rows_of(admin.get(f"jobs/{finished.id}/results.csv")))
+
+    assert "Rows answered 28 of 30 1 failed, 1 refused" in text
+    assert re.search(r"attempt 2 \d+ (s|min) 1 of 1", text)
+    assert f"red {labels['red']} " in text and f"green {labels['green']} " in text
+    assert "Context length exceeded These rows are too long for the model" in text
+    assert "Refusal The model or a content filter declined" in text
+    assert "ticket #0#" in text
+
+
+def test_the_downloads_hold_every_row_and_the_failed_ones(admin, finished):
+    rows = rows_of(admin.get(f"jobs/{finished.id}/results.csv"))
+    lines = [json.loads(line) for line in admin.get(f"jobs/{finished.id}/results.jsonl").text.splitlines()]
+    published = pd.read_parquet(finished.report["table"])
+
+    assert [row["text"] for row in rows] == [line["text"] for line in lines] == published["text"].tolist()
+    assert [row["label"] for row in rows] == published["label"].fillna("").tolist()
+    failed = rows_of(admin.get(f"jobs/{finished.id}/failed.csv"))
+    assert [(row["id"], row["batch_status"]) for row in failed] == [("3", "failed"), ("5", "refused")]
+
+
+def test_a_running_job_shows_its_time_left_and_gives_only_finished_rows(site, admin):
+    job = site.running_job("sales", "halfway", tickets(10))
+    text = text_of(admin.get(f"jobs/{job.id}"))
+
+    assert "Requests done 5 of 10" in text
+    assert re.search(r"Time left About (5\d|6\d) min", text)  # The first half took the hour since it started.
+    assert [row["batch_status"] for row in rows_of(admin.get(f"jobs/{job.id}/results.csv"))] == ["ok"] * 5
+    assert rows_of(admin.get(f"jobs/{job.id}/failed.csv")) == []
+
+
+def test_a_download_of_many_pieces_has_one_header(site, admin):
+    source = tickets(600, words=1000)
+    job = site.job("sales", "wide", source)
+    assert [row["text"] for row in rows_of(admin.get(f"jobs/{job.id}/results.csv"))] == source["text"].tolist()
+
+
+def test_a_job_of_embeddings_has_a_page_and_no_labels(site, admin):
+    job = site.job("sales", "vectors", tickets(4), request=Embeddings(model="text-embedding-3-small", prompt="{text}"))
+    text = text_of(admin.get(f"jobs/{job.id}"))
+    assert "Sample answers" in text and "Spread of labels" not in text and len(text) < 3000
+
+
+def test_a_workspace_out_of_reach_leaves_the_rest_of_the_page(site, admin):
+    job = site.job("sales", "elsewhere", tickets(4))
+    shutil.rmtree(f"{job.workspace}/jobs/{job.id}")
+    text = text_of(admin.get(f"jobs/{job.id}"))
+    assert "Requests done 4 of 4" in text and "can't read the job's workspace" in text
+    assert admin.get(f"jobs/{job.id}/results.csv").status_code == 503
+
+
+def test_text_from_rows_answers_errors_and_names_stays_text(site, admin, page):
+    world = site.world(answer=lambda body: f"={MARKUP}")
+    world.emulator.fail_rows(400, "bad", message=MARKUP, times=None)
+    source = pd.DataFrame({"text": [MARKUP] * 4 + ["bad 1", "bad 2"], MARKUP: "=SUM(A1)"})
+    request = Chat(model=MODEL, prompt="{text}")
+    job = site.job("sales", MARKUP, source, world, request=request, max_failed_ratio=1)
+    log_in(page, site)
+
+    for address in (f"jobs/{job.id}", "", f"?q={MARKUP}"):
+        page.goto(f"{site.url}/openai-batch/{address}")
+        assert MARKUP in page.locator("main").inner_text()
+        assert page.locator("main img, main script").count() == 0
+    first = rows_of(admin.get(f"jobs/{job.id}/results.csv"))[0]
+    assert (first["text"], first[MARKUP], first["answer"]) == (MARKUP, "'=SUM(A1)", f"'={MARKUP}")
+
+
+def test_every_address_on_a_page_keeps_the_prefix(site, admin, finished):
+    running = site.running_job("sales", "prefix", tickets(4))
+    for path in ("", f"jobs/{finished.id}", f"jobs/{running.id}", "?dag_id=sales", "jobs/none"):
+        addresses = re.findall(r'(?:href|action|src)="([^"]*)"', admin.get(path).text)
+        assert addresses and all(address.startswith(f"{PREFIX}/") for address in addresses)
+
+
+@pytest.mark.parametrize("address", ["?page=x", "?q=%00", "jobs/%00", "jobs/{id}/results.exe", "nowhere"])
+def test_a_malformed_address_is_not_found(admin, finished, address):
+    assert admin.get(address.format(id=finished.id)).status_code == 404
+
+
+def test_a_job_is_cancelled_by_keyboard_and_the_page_keeps_up_with_it_and_the_theme(site, page):
+    from playwright.sync_api import expect
+
+    job = site.running_job("sales", "keyboard", tickets(4))
+    log_in(page, site)
+    watcher = page.context.new_page()
+    watcher.goto(f"{site.url}/openai-batch/?q=keyboard")
+    watcher.get_by_role("searchbox").fill("half typed")
+    page.goto(f"{site.url}/openai-batch/jobs/{job.id}")
+
+    for key in ("Tab", "Tab", "Tab", "Enter", "Shift+Tab", "Enter"):
+        page.keyboard.press(key)
+
+    expect(watcher.locator(".badge")).to_have_text("Cancelled")
+    expect(watcher.get_by_role("searchbox")).to_have_value("half typed")
+    expect(watcher.get_by_role("searchbox")).to_be_focused()
+    for theme, background in (("dark", "rgb(22, 29, 45)"), ("light", "rgb(255, 255, 255)")):
+        page.evaluate("theme => localStorage.setItem('theme', theme)", theme)
+        expect(watcher.locator("html")).to_have_css("background-color", background)
+
+
+def test_ten_thousand_jobs_are_listed_a_page_at_a_time(site, admin, finished, record_property):
+    replace = msgspec.structs.replace
+    with site.store.write() as transaction:
+        shard = replace(transaction.shards(finished.id)[0], model="crowded")
+        for number in range(10_000):
+            name, origin = f"crowd/ask/n{number:05}", replace(finished.origin, dag_id="crowd", run_id=f"n{number:05}")
+            transaction.add(replace(finished, id=f"c{number}", name=name, origin=origin, created_at=number))
+            start = time.time() - 86_000 + 8 * number
+            transaction.add(
+                replace(shard, id=f"s{number}", job_id=f"c{number}", reserved_at=start, ended_at=start + 60)
+            )
+
+    started = time.perf_counter()
+    first = admin.get("?q=crowd")
+    record_property("seconds", round(time.perf_counter() - started, 2))
+
+    assert re.findall(r'id="job-c(\d+)"', first.text) == [str(number) for number in range(9999, 9949, -1)]
+    assert "All 10,000" in text_of(first) and "Page 1 of 200" in text_of(first)
+    assert len(first.content) < 150_000
+    assert 'id="job-c0"' in admin.get("?q=crowd&page=999").text
+    assert "All 1 " in text_of(admin.get("?q=N04321"))
+    assert "No job matches" in text_of(admin.get("?q=crowd%25"))
+    with site.store.write() as transaction:
+        transaction.connection.exec_driver_sql("DELETE FROM openai_batch_jobs WHERE dag_id = 'crowd'")
