@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Sequence
 from datetime import timedelta
@@ -28,6 +29,9 @@ if TYPE_CHECKING:
     from airflow_provider_openai_batch.core.store.transaction import Transaction
 
 Event = dict[str, Any]
+
+WAKE_SECONDS = 3.0
+"""What a deferral and a wake-up cost a worker. A task that has just been woken sleeps through any shorter wait."""
 
 
 class StageOperator(JobOperator):
@@ -70,7 +74,13 @@ class StageOperator(JobOperator):
         with listing_what_runs_on(runtime, driver.job_id, "clear this task"):
             if event is None:
                 begin(driver, lambda transaction, job: self._prepare(context, transaction, job))
+            collected, busy_at = -1, 0.0
             while pause := driver.advance():
+                if pause.job.usage.batches != collected:
+                    collected, busy_at = pause.job.usage.batches, time.time()
+                if event and (pause.until or 0.0) < min(busy_at + WAKE_SECONDS, deadline or math.inf):
+                    self._sleep_until(pause.until or 0.0)
+                    continue
                 job = {"job_id": driver.job_id, "store": runtime.store.id}
                 self._wait(pause.until or 0.0, pause.job.options, deadline, event, job=job, stage=self.stage)
             return self._pass_on(context, runtime, end(driver, tolerate_cancel=tolerate_cancel))
