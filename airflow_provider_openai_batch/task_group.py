@@ -63,7 +63,7 @@ class OpenAIBatchTaskGroup(TaskGroup):
         super().__init__(group_id=group_id, **{name: kwargs.pop(name) for name in GROUP_ARGUMENTS if name in kwargs})
         options = {name: kwargs.pop(name) for name in OPTION_NAMES if name in kwargs}
         task: dict[str, Any] = {"task_group": self, "dag": self.dag} | kwargs
-        step = task | options | {"conn_id": conn_id, "notifier": notifier}
+        step = task | options | {"conn_id": conn_id, "notifier": notifier, "group": self.group_id}
         stage: dict[str, Any] = step | {"deferrable": deferrable}
         self.asset = Asset(f"{self.dag.dag_id}.{self.group_id}")
         """Gets an event, with the report, each time that the table is published."""
@@ -75,7 +75,6 @@ class OpenAIBatchTaskGroup(TaskGroup):
             destination=destination,
             dry_run=dry_run,
             approve_above=approve_above,
-            group=self.group_id,
             **step,
         ).output
         if approve_above is not None:

@@ -65,6 +65,7 @@ def locate(uri: str) -> locations.Location:
     from airflow.sdk import ObjectStoragePath
     from airflow.sdk.io import has_fs
 
+    uri = re.sub("^az://", "abfs://", uri)  # The same to fsspec, but Airflow knows only one.
     found = re.match(r"(\w+)://(?:([^/@]+)@)?([^/]*)", uri)
     if not found or found[1] not in locations.EXTRA_FOR_SCHEME or found[3].endswith(".core.windows.net"):
         return locations.locate(uri)

@@ -46,6 +46,7 @@ class JobOperator(BaseOperator):
         job: Any = None,
         conn_id: str | None = None,
         notifier: BaseNotifier | Sequence[BaseNotifier] | None = None,
+        group: str | None = None,
         retries: int = 3,
         retry_delay: timedelta | float = timedelta(minutes=1),
         key: str | Sequence[str] | None = None,
@@ -79,6 +80,7 @@ class JobOperator(BaseOperator):
         given = locals()
         super().__init__(retries=retries, retry_delay=retry_delay, **kwargs)
         self.job, self.conn_id = job, conn_id
+        self.group = group  # The id of the task group that made this task.
         self.notifiers = list(notifier) if isinstance(notifier, Sequence) else [notifier] if notifier else []
         self.options = {name: given[name] for name in OPTION_NAMES if given[name] is not None}
 
@@ -91,7 +93,7 @@ class JobOperator(BaseOperator):
 
     def _options(self, context: Context, job: Job | None = None) -> Options:
         """In the task group every task has all the options, so one that was removed from the DAG no longer holds."""
-        if job and not job.whole:
+        if job and self.group is None:
             return job.options.updated(self.options)
         backfill = getattr(context.get("dag_run"), "run_type", None) == "backfill"
         usual = {"priority": -1 if backfill else 0, "poll_interval": conf.get(SECTION, "poll_interval", fallback=None)}

@@ -32,6 +32,7 @@ class MergeResultsOperator(JobOperator):
 
     def work(self, context: Context) -> dict[str, Any]:
         from airflow_provider_openai_batch.core.merge.merge import merge
+        from airflow_provider_openai_batch.core.tables.destinations import refuse_overlap
 
         runtime, job = self._open(context, self.job)
         with runtime.store.write() as transaction:
@@ -39,6 +40,8 @@ class MergeResultsOperator(JobOperator):
             job.options = self._options(context, job)
         stored = SqlTable(**job.destination) if isinstance(job.destination, dict) else job.destination
         destination = rendered(self, self.destination, context) or stored
+        if files := [source for source in job.sources if isinstance(source, str)]:
+            refuse_overlap(files, destination, runtime.locate)
         report = merge(runtime, job.id, destination)
         measure_report(report, self.dag_id)
         self._lineage = job.sources, [destination if isinstance(destination, SqlTable) else report.table]

@@ -47,15 +47,13 @@ class PartitionJsonlOperator(JobOperator):
         destination: Any = None,
         dry_run: bool | str = False,
         approve_above: float | str | None = None,
-        group: str | None = None,
         **kwargs: Any,
     ) -> None:
-        """`group` is for the task group, which gives its id."""
         super().__init__(**kwargs)
         self.source, self.request, self.destination = (
             shielded(self, value) for value in (source, request, destination)
         )
-        self.dry_run_only, self.approve_above, self.group = dry_run, approve_above, group
+        self.dry_run_only, self.approve_above = dry_run, approve_above
 
     def work(self, context: Context) -> Manifest:
         from airflow_provider_openai_batch.core.split.refusal import keeping_refusal

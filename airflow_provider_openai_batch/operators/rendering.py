@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import inspect
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -48,7 +49,13 @@ def rendered(operator: BaseOperator, field: Any, context: Context) -> Any:
     if isinstance(value, Request | SqlQuery | SqlTable):
         names = [entry.name for entry in dataclasses.fields(value) if entry.name != "sql"]
         return dataclasses.replace(value, **{name: _render(operator, getattr(value, name), context) for name in names})
-    return value(context) if callable(value) else value
+    if not callable(value):
+        return value
+    parameters = inspect.signature(value).parameters
+    if "jinja_env" in parameters:  # The form that Airflow's own template fields take.
+        return value(context=context, jinja_env=operator.get_template_env())
+    by_keyword = [parameter.kind for parameter in parameters.values()] == [inspect.Parameter.VAR_KEYWORD]
+    return value(**context) if by_keyword else value(context)
 
 
 def _render(operator: BaseOperator, value: Any, context: Context) -> Any:

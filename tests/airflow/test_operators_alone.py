@@ -125,6 +125,15 @@ def test_merge_refuses_a_job_whose_results_were_never_fetched(run_dag, emulator,
     assert not (tmp_path / "out.csv").exists()
 
 
+def test_merge_does_not_overwrite_the_source(run_dag, five):
+    before = five.read_bytes()
+    ran = run_dag("""
+        submit = SubmitBatchOperator(task_id='submit', source=TMP + '/five.jsonl')
+        MergeResultsOperator(task_id='merge', job=submit.output, destination=TMP + '/five.jsonl')
+    """)
+    assert (isinstance(ran.failures["merge"], errors.InputError), five.read_bytes()) == (True, before)
+
+
 def test_each_mapped_task_is_a_job_of_its_own(run_dag, emulator, tmp_path):
     for name in "ab":
         ready_made(tmp_path / f"{name}.jsonl", [request_line(name)])

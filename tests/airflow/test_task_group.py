@@ -78,6 +78,13 @@ def test_source_request_and_destination_may_be_callables_or_xcom_args(run_dag, e
     assert all(body["messages"][0]["content"].startswith("{{ 6*7 }}") for body in emulator.requests.values())
 
 
+@pytest.mark.parametrize("parameters", ["**context", "context, jinja_env"])
+def test_a_callable_may_take_the_context_as_airflows_own_do(run_dag, parameters):
+    source = f"lambda {parameters}: TMP + context['params']['file']"
+    ran = run_dag(f"PartitionJsonlOperator(task_id='p', source={source}, request=ASK)", "params={'file': '/in.csv'}")
+    assert ran.succeeded().xcom("p")["rows"] == 12
+
+
 def test_no_row_or_key_reaches_logs_xcom_or_custom_ids(run_dag, emulator, tmp_path, capfd, caplog):
     pd.DataFrame(
         {"id": ["secret-key-1", "secret-key-2", "secret-key-3"], "text": ["secret-a", "secret-b", "secret-c"]}

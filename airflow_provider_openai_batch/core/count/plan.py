@@ -51,7 +51,7 @@ class Plan(msgspec.Struct, kw_only=True, omit_defaults=True):
         ]
         if self.cap and self.turns is not None:
             lines.append(f"Cap       {self.cap:,} tokens, filled {self.turns:.1f} times")
-        hours = "unknown until a batch of this model has ended" if self.hours is None else f"about {self.hours:.1f}"
+        hours = "unknown until a batch of this model has ended" if self.hours is None else f"about {self.hours:,.2f}"
         return "\n".join([*lines, f"Hours     {hours}", *(f"Warning   {warning}" for warning in self.warnings)])
 
 

@@ -1,0 +1,26 @@
+"""A job that is slow or starved tells of it once."""
+
+import pytest
+
+from airflow_provider_openai_batch.core.drive.driver import Driver
+from airflow_provider_openai_batch.core.drive.service import Service
+from airflow_provider_openai_batch.core.drive.stages import begin
+from airflow_provider_openai_batch.core.drive.steps import Stage
+from airflow_provider_openai_batch.core.split.order import Order
+from airflow_provider_openai_batch.core.split.partition import partition
+from airflow_provider_openai_batch.jobs import local_runtime
+from tests.world import ASK, tickets
+
+
+@pytest.mark.parametrize(("running", "blocked", "expected"), [(5, 0, []), (8, 0, ["slow"]), (1, 8, ["starved"])])
+def test_six_hours_of_running_or_of_waiting_for_room_are_told_once(world, running, blocked, expected):
+    world.emulator.run_seconds, world.emulator.enqueued_token_limit = running * 3600, 1000
+    world.emulator.foreign_load(1000 if blocked else 0, seconds=blocked * 3600 + 1)
+    runtime, service = local_runtime(world.store_url, world.folder, world.clock), Service(world.emulator.client())
+    told = []
+    runtime.tell = lambda job, topic, message: told.append(topic)
+    job = partition(runtime, service.account, Order(name="job", source=tickets(3), request=ASK))
+    driver = Driver(runtime, service, job.id, Stage.RESUBMIT)
+    begin(driver, lambda transaction, job: setattr(job, "notifies", True))
+    driver.run()
+    assert (told, len(world.emulator.bill.entries)) == (expected, 3)
