@@ -71,8 +71,8 @@ class Scan(ExitStack):
             ids = chunk.table["custom_id"].cast(pa.string())
         else:
             tails = (digests if keys is None else keys)[:, 0].astype(np.uint32).tobytes().hex(" ", 4).split()
-            head = self.job_id[:8]
-            ids = pa.array([f"{head}-{row:010d}-{tail}" for row, tail in zip(rows.tolist(), tails, strict=True)])
+            numbers = pc.ascii_lpad(pa.array(rows).cast(pa.string()), 10, "0")
+            ids = pc.binary_join_element_wise(self.job_id[:8], numbers, pa.array(tails, pa.string()), "-")
         private = drafts.select([name for name in drafts.column_names if name != "custom_id"])
         numbered = private.append_column("row", pa.array(rows)).append_column("custom_id", ids)
         self.drafts.append(numbered if sendable.all() else numbered.filter(sendable))
@@ -86,10 +86,10 @@ class Scan(ExitStack):
                     f"The key column {name!r} is empty at {'; '.join(map(chunk.place, blank[:PLACES_SHOWN]))}. "
                     "Fill it, or leave `key` out. Nothing was sent."
                 )
-        salt = self.job_id.encode()
+        salt, blake2s = self.job_id.encode(), hashlib.blake2s
         texts = map(repr, columns[0] if len(columns) == 1 else zip(*columns, strict=True))
-        joined = b"".join([hashlib.blake2s(salt + text.encode(), digest_size=16).digest() for text in texts])
-        digests = np.frombuffer(joined, np.uint64).reshape(-1, 2)
+        joined = b"".join([blake2s(salt + text.encode()).digest() for text in texts])
+        digests = np.frombuffer(joined, np.uint64).reshape(-1, 4)[:, :2]
         self._keys.note(digests, rows)
         return digests
 

@@ -13,8 +13,8 @@ from airflow_provider_openai_batch.errors import InputError
 MOST_EMPTY_CELLS = 16_000_000
 """About 500 MB."""
 
-# A cell that has only a format is empty, and takes no room.
-_FILLED = re.compile(rb"""[<:]c\s[^<>]*?\br=["']([A-Z]+)(\d+)["'][^<>]*+(?<!/)>\s*+<(?!/)""")
+# A cell's place, if something is inside its tag. One that has only a format takes no room.
+_FILLED = re.compile(rb"""r=["']([A-Z]+)(\d+)["'][^<>]*+(?<!/)>\s*+<(?!/)""")
 _BLOCK_BYTES = 2**22
 
 

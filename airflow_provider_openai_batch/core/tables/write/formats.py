@@ -22,7 +22,9 @@ _ACTIVE_FORMULA = r"(?s)^\s*(=.|[+\-@].*([A-Za-z][\w.]*\(|\|.*!))"
 
 
 def write_parquet(stream: IO[bytes], schema: pa.Schema, tables: Iterable[pa.Table], untrusted: Sequence[str]) -> None:
-    with pq.ParquetWriter(stream, schema, compression="zstd") as writer:
+    # Trying a dictionary on the numbers of embeddings takes a third of the time, and saves nothing.
+    flat = [field.name for field in schema if not pa.types.is_nested(field.type)]
+    with pq.ParquetWriter(stream, schema, compression="zstd", use_dictionary=flat) as writer:
         group: list[pa.Table] = []
         size = 0
         for table in tables:
