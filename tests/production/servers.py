@@ -1,6 +1,6 @@
 """The services of docker-compose.yaml as processes on loopback.
 
-`python -m tests.production.servers COMMAND...` runs a command with Postgres and S3 at hand for the tests.
+`python -m tests.production.servers COMMAND...` runs a command with Postgres, S3 and any Azurite at hand.
 """
 
 import functools
@@ -13,8 +13,10 @@ import sys
 import tempfile
 import threading
 from contextlib import ExitStack, contextmanager, suppress
+from importlib.util import find_spec
 from pathlib import Path
 
+import fsspec
 import psutil
 
 from airflow_provider_openai_batch.standalone import free_port
@@ -130,17 +132,30 @@ def s3():
             yield server
 
 
-def main(command):
-    import s3fs
+@contextmanager
+def azurite():
+    port, key = free_port(), "bG9jYWwtb25seQ=="
+    command = ["azurite-blob", "--blobHost", "127.0.0.1", "--blobPort", str(port)]
+    command += ["--disableTelemetry", "--skipApiVersionCheck"]
+    env = {"PATH": os.environ["PATH"], "AZURITE_ACCOUNTS": f"local:{key}"}
+    with tempfile.TemporaryDirectory(prefix="azurite-") as folder, serving(command, port, Path(folder), env=env):
+        yield f"AccountName=local;AccountKey={key};BlobEndpoint=http://127.0.0.1:{port}/local"
 
+
+def main(command):
+    for name in [name for name in os.environ if name.startswith(("AWS_", "AZURE_"))]:
+        del os.environ[name]
+    env = os.environ
     with ExitStack() as stack:
-        database, storage = stack.enter_context(postgres()), stack.enter_context(s3())
-        for name in [name for name in os.environ if name.startswith("AWS_")]:
-            del os.environ[name]
-        os.environ |= {name: value for name, value in compose()["init"]["environment"].items() if name[:4] == "AWS_"}
-        os.environ["AWS_ENDPOINT_URL"] = f"http://127.0.0.1:{storage.port}"
-        os.environ |= {"OPENAI_BATCH_TEST_POSTGRES_URL": database.url, "OPENAI_BATCH_TEST_S3_URL": "s3://tests"}
-        s3fs.S3FileSystem().makedirs("tests")
+        env["OPENAI_BATCH_TEST_POSTGRES_URL"] = stack.enter_context(postgres()).url
+        env |= {name: value for name, value in compose()["init"]["environment"].items() if name.startswith("AWS_")}
+        env["AWS_ENDPOINT_URL"] = f"http://127.0.0.1:{stack.enter_context(s3()).port}"
+        env["OPENAI_BATCH_TEST_S3_URL"] = "s3://tests"
+        fsspec.filesystem("s3").mkdir("tests")
+        if shutil.which("azurite-blob") and find_spec("adlfs"):
+            env["AZURE_STORAGE_CONNECTION_STRING"] = stack.enter_context(azurite())
+            env["OPENAI_BATCH_TEST_AZURE_URL"] = "abfs://tests"
+            fsspec.filesystem("abfs").mkdir("tests")
         return subprocess.run(command).returncode
 
 

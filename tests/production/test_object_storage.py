@@ -22,21 +22,19 @@ def connection_to(scheme):
     if scheme == "s3":
         keys = {"login": env["AWS_ACCESS_KEY_ID"], "password": env["AWS_SECRET_ACCESS_KEY"]}
         return {"conn_type": "aws", "extra": {"endpoint_url": env["AWS_ENDPOINT_URL"]}} | keys
-    if scheme == "abfs":
-        return {"conn_type": "wasb", "extra": {"connection_string": env["AZURE_STORAGE_CONNECTION_STRING"]}}
-    pytest.skip("Google's provider signs in with Google, which no emulator stands in for")
+    return {"conn_type": "wasb", "extra": {"connection_string": env["AZURE_STORAGE_CONNECTION_STRING"]}}
 
 
 def folder_on(cloud):
     if not (bucket := os.environ.get(name := f"OPENAI_BATCH_TEST_{cloud}_URL")):
-        pytest.skip(f"needs object storage: set {name}, or run {'.ci/run' if cloud == 'S3' else '.ci/clouds'}")
+        pytest.skip(f"needs object storage: set {name}, or run {'.ci/run' if cloud == 'S3' else '.ci/azure'}")
     uri = f"{bucket}/{uuid.uuid4().hex}"
     ROWS[:5].to_csv(f"{uri}/in/a.csv", index=False)
     ROWS[5:].to_csv(f"{uri}/in/b.csv", index=False)
     return uri
 
 
-@pytest.fixture(params=["S3", "GCS", "AZURE"])
+@pytest.fixture(params=["S3", "AZURE"])
 def folder(request):
     return folder_on(request.param)
 
@@ -64,15 +62,16 @@ def test_a_dag_runs_and_is_pruned_through_a_connection(run_dag, emulator, folder
     there = folder.replace("://", f"://{conn_id}@")
     monkeypatch.setenv("AIRFLOW__OPENAI_BATCH__WORKSPACE", f"{there}/workspace")
     with monkeypatch.context() as only_the_connection:
+        wrong = os.environ.get("AZURE_STORAGE_CONNECTION_STRING", "").replace("AccountKey=", "AccountKey=AAAA")
+        only_the_connection.setenv("AZURE_STORAGE_CONNECTION_STRING", wrong)
         only_the_connection.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
-        only_the_connection.delenv("AZURE_STORAGE_CONNECTION_STRING", raising=False)
         run_dag(f"""
             from airflow.sdk import ObjectStoragePath
             OpenAIBatchTaskGroup(
                 group_id="ask",
                 source=ObjectStoragePath("{folder}/in", conn_id="{conn_id}"),
                 request=ASK,
-                destination="{there}/out.jsonl",
+                destination="{there.replace("abfs:", "az:")}/out.jsonl",
                 reuse_answers=True,
             )
         """).succeeded()
