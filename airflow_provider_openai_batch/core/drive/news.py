@@ -10,7 +10,7 @@ import msgspec
 
 from airflow_provider_openai_batch.core.drive.replies import CREATE_KEY, JOB_KEY, SHARD_KEY, Batch, Fault, Objection
 from airflow_provider_openai_batch.core.drive.stops import stop_job
-from airflow_provider_openai_batch.core.store.records import UNSENT, Job, Kind, Shard, State
+from airflow_provider_openai_batch.core.store.records import UNSENT, Job, Kind, Shard, State, Waiter
 from airflow_provider_openai_batch.core.store.transaction import Transaction
 from airflow_provider_openai_batch.errors import BatchCancelledError, BatchFailedError, OutOfCreditError
 
@@ -111,6 +111,9 @@ def _end(transaction: Transaction, job: Job, shard: Shard, batch: Batch, now: fl
     shard.holding, shard.ended_at, shard.due_at, shard.billed_tokens = False, now, 0.0, batch.billed_tokens
     lane = transaction.lane(shard.account, shard.model)
     job.moved_at = lane.moved_at = now
+    # Or a job that gives back its last tokens would pass those for whom the room was being kept.
+    for place in transaction.find(Waiter, account=shard.account, model=shard.model, job_id=job.id):
+        place.since = now
     if shard.status in ("completed", "expired"):
         seconds = min(now - (shard.created_at or now), 24 * 3600)
         lane.batch_seconds = seconds if lane.batch_seconds is None else 0.8 * lane.batch_seconds + 0.2 * seconds
