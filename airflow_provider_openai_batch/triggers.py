@@ -30,6 +30,7 @@ OUTAGE_TRIES = 20
 
 # Our own threads, so that a slow service can't starve other triggers, nor many jobs exhaust the store's connections.
 _THREADS = ThreadPoolExecutor(4, "openai-batch")
+_KILLS: set[asyncio.Task[None]] = set()
 
 
 class BatchStatusTrigger(BaseTrigger):
@@ -63,6 +64,12 @@ class BatchStatusTrigger(BaseTrigger):
         event = self.serialize()[1]
         try:
             await (self._wait_for_job() if self.job else self._wait_for_batches())
+        except asyncio.CancelledError:
+            if not hasattr(BaseTrigger, "on_kill"):
+                # Airflow 3.2 has no such call, and cancels a trigger again and again, so this runs apart from it.
+                _KILLS.add(kill := asyncio.create_task(asyncio.wait_for(self.on_kill(), 30)))
+                kill.add_done_callback(_KILLS.discard)
+            raise
         except Exception as error:
             event["error"] = str(error)
             event["passing"] = not isinstance(error, ConfigurationError)

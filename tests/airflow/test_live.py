@@ -162,10 +162,6 @@ def polled_by_trigger(service):
 
 @pytest.mark.parametrize(("dag_id", "marked"), [("job_0", "g.wait"), ("job_0", None), ("undeferred", "g.wait")])
 def test_marking_failed_cancels_and_a_clear_sends_only_the_rest(airflow, emulator, service, tmp_path, dag_id, marked):
-    from airflow.triggers.base import BaseTrigger
-
-    if dag_id != "undeferred" and not hasattr(BaseTrigger, "on_kill"):
-        pytest.skip("a trigger learns of a kill only from Airflow 3.3")
     service.hold(after_rows=2)
     run = start(airflow, tmp_path, dag_id)
     run.reaches("g.wait", "running" if dag_id == "undeferred" else "deferred")
