@@ -27,7 +27,7 @@ _QUICK_RIVALS = ("ours", "ours, fast", "common-ai", "pandas script", "floor")
 _FORMATS = ("parquet", "csv", "csv.gz", "tsv", "jsonl", "xlsx", "DataFrame", "sqlite", "ready-made")
 
 SUITES = {
-    "peers": Suite("Beside the peers", [Case(who) for who in _RIVALS], compared=True),
+    "peers": Suite("Beside the peers", [Case(who) for who in _RIVALS], (20_000,), compared=True),
     "whole": Suite(
         "A whole job, from the start of its process",
         [Case(who, cold=True) for who in ("run_job", "run_job, fast", "pandas script")],
