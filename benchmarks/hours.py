@@ -1,4 +1,4 @@
-"""Hours under a cap, on the emulator's clock: this scheduler against the two usual ways of running batches.
+"""Hours under a cap, on the emulator's clock: this scheduler against the usual ways of running batches.
 
     python benchmarks/hours.py [--seeds 3] [--json]
 
@@ -11,6 +11,7 @@ import heapq
 import io
 import json
 import logging
+import math
 import statistics
 import tempfile
 from collections import defaultdict
@@ -73,12 +74,20 @@ def batch_seconds(stragglers):
     return draw
 
 
+def our_rows(given):
+    """The size of shard that this package chooses at full scale, in emulated rows."""
+    tokens = shard_limits(Options(), Account("", ""), URL, given.cap).target(REQUEST_TOKENS)
+    return (given.shard_requests or tokens // REQUEST_TOKENS) // SCALE
+
+
+def full_rows(given):
+    return min(MAX_REQUESTS, given.cap // REQUEST_TOKENS) // SCALE
+
+
 def ours(emulator, runtime, work, given):
     """Each way of scheduling is a generator of the times at which it next wants to run."""
     cap = emulator.enqueued_token_limit
-    real = shard_limits(Options(), Account("", ""), URL, cap // ROW_TOKENS * SCALE * REQUEST_TOKENS)
-    requests = given.shard_requests or real.target(REQUEST_TOKENS) / REQUEST_TOKENS
-    sizing = {"enqueued_token_limit": cap, "max_requests_per_shard": int(requests / SCALE)}
+    sizing = {"enqueued_token_limit": cap, "max_requests_per_shard": our_rows(given)}
     options = Options().updated(sizing | {"max_poll_interval": given.max_poll_interval})
     source, service = pa.table({"text": work.texts}), Service(emulator.client())
     order = Order(
@@ -99,12 +108,12 @@ class Upload:
     refusals: int = 0
 
 
-def baseline(in_flight):
-    """Full batches, of which `in_flight` are tried at once. A refused one is created again after a pause."""
+def baseline(in_flight, rows):
+    """Batches of `rows(given)`, `in_flight` at a time. A refused one is created again after a pause."""
 
     def run(emulator, runtime, work, given):
         service, left, waiting, batches = Service(emulator.client()), work.texts, [], {}
-        size = min(MAX_REQUESTS // SCALE, emulator.enqueued_token_limit // ROW_TOKENS)
+        size = rows(given)
         while left or waiting or batches:
             while left and len(waiting) + len(batches) < in_flight:
                 texts, left = left[:size], left[size:]
@@ -134,7 +143,12 @@ def _line(text):
     return json.dumps({"custom_id": text, "method": "POST", "url": URL, "body": body}).encode() + b"\n"
 
 
-WAYS = {"this package": ours, "one full batch at a time": baseline(1), "submit all and retry": baseline(10**6)}
+WAYS = {
+    "this package": ours,
+    "one full batch at a time": baseline(1, full_rows),
+    "submit all and retry": baseline(math.inf, full_rows),
+    "submit all, at our shard size": baseline(math.inf, our_rows),
+}
 
 
 def simulate(way, works, seed, given):
