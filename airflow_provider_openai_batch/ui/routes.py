@@ -8,6 +8,7 @@ import time
 from typing import Annotated, Literal
 from urllib.parse import urlencode
 
+from airflow.api_fastapi.logging.decorators import action_logging
 from anyio import from_thread
 from fastapi import Depends, FastAPI, Form, HTTPException, Path, Query, Request
 from fastapi.exceptions import RequestValidationError
@@ -119,7 +120,7 @@ def download(
     return StreamingResponse(itertools.chain([header], pieces), headers=PRIVATE | name, media_type=MEDIA_TYPES[form])
 
 
-@app.post("/jobs/{job_id}/cancel")
+@app.post("/jobs/{job_id}/cancel", dependencies=[Depends(editable), Depends(action_logging("cancel_batch_job"))])
 def cancel(request: Request, visitor: Someone, opened: Annotated[Opened, Depends(editable)]) -> Response:
     if not actions.can_cancel(opened.job, opened.shards):
         raise HTTPException(409, "The job has nothing left to cancel.")

@@ -118,7 +118,7 @@ def test_text_from_rows_answers_errors_and_names_stays_text(site, admin, page):
 def test_every_address_on_a_page_keeps_the_prefix(site, admin, finished):
     running = site.running_job("sales", "prefix", tickets(4))
     for path in ("", f"jobs/{finished.id}", f"jobs/{running.id}", "?dag_id=sales", "jobs/none"):
-        addresses = re.findall(r'(?:href|action|src)="([^"]*)"', admin.get(path).text)
+        addresses = re.findall(r' (?:href|action|src)="([^"]*)"', admin.get(path).text)
         assert addresses and all(address.startswith(f"{PREFIX}/") for address in addresses)
 
 
