@@ -87,8 +87,8 @@ def _engine(text: str) -> sa.Engine:
     try:
         return sa.create_engine(
             url,
-            pool_size=2,
-            max_overflow=8,
+            pool_size=4,  # One for each of the trigger's threads, so that none reconnects at every poll.
+            max_overflow=6,
             pool_pre_ping=True,
             hide_parameters=True,
             connect_args={"connect_timeout": 20},
