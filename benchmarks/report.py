@@ -37,4 +37,4 @@ def table(suite: Suite, measured: dict[Case, Figures]) -> str:
             )
             others = {name: value for name, value in figures.items() if name not in ("wall", "cpu", "peak")}
             notes += [f"- {step}, {name}: {round(value, 2):,}" for name, value in others.items()]
-    return "\n".join([f"\n## {suite.title}\n", *(f"| {' | '.join(line)} |" for line in lines), "", *notes])
+    return "\n".join([f"\n## {suite.title}\n", *(f"| {' | '.join(line)} |" for line in lines), "", *notes, ""])

@@ -6,6 +6,7 @@ They poll about every 30 seconds, with no back-off. After a minute, every batch 
 from __future__ import annotations
 
 import asyncio
+import gc
 import multiprocessing
 import os
 import time
@@ -78,13 +79,15 @@ def submit_jobs(count: int) -> list[dict[str, str]]:
 async def watch(manifests: list[dict[str, str]], pipe: Connection, connections: Any) -> dict[str, float]:
     from airflow_provider_openai_batch.triggers import BatchStatusTrigger
 
-    stalls, counts = [], []
+    stalls, busy, counts = [], [], []
 
     async def beat() -> None:
         while True:
-            began = time.perf_counter()
+            began, cpu = time.perf_counter(), time.process_time()
             await asyncio.sleep(BEAT_SECONDS)
             stalls.append(1_000 * (time.perf_counter() - began - BEAT_SECONDS))
+            # On a busy machine, the rest of a stall is spent waiting for a core.
+            busy.append(min(stalls[-1], 1_000 * (time.process_time() - cpu)))
 
     async def count() -> None:
         while True:
@@ -112,6 +115,7 @@ async def watch(manifests: list[dict[str, str]], pipe: Connection, connections: 
         meter.cancel()
     return {
         "longest stall, ms": max(stalls),
+        "most CPU in one stall, ms": max(busy),
         "99.9th percentile, ms": sorted(stalls)[int(len(stalls) * 0.999)],
         "stalls over 100 ms": sum(stall > 100 for stall in stalls),
         "API calls": calls() - before,
@@ -120,13 +124,21 @@ async def watch(manifests: list[dict[str, str]], pipe: Connection, connections: 
     }
 
 
+def start_as_airflow_does() -> None:
+    """A triggerer has its own modules loaded, and frozen out of garbage collection, before any trigger runs."""
+    import airflow.jobs.triggerer_job_runner  # noqa: F401
+    from airflow.sdk import BaseHook
+
+    BaseHook.get_connection("openai_default")
+    gc.freeze()
+
+
 def steps(job: Job) -> Iterator[Any]:
     pipe, other_end = multiprocessing.Pipe()
     multiprocessing.get_context("fork").Process(target=serve, args=(other_end,), daemon=True).start()
     with scratch_database(os.environ[POSTGRES]) as (store_url, connections):
         configure_airflow(replace(job, base_url=pipe.recv()), store_url=store_url)
         manifests, _ = apart(submit_jobs, job.case.rows)
-        import airflow_provider_openai_batch.triggers  # noqa: F401
-
+        start_as_airflow_does()
         yield "open"
         yield "waiting", asyncio.run(watch(manifests, pipe, connections))
