@@ -77,7 +77,7 @@ FORM = {
         "Limits",
         "Cost limit",
         5,
-        f"In US dollars. The job never spends more. A plan of over ${APPROVE_ABOVE} also waits for approval.",
+        f"The job's `max_cost`, in US dollars. A plan of over ${APPROVE_ABOVE} also waits for approval.",
         type="number",
         minimum=0,
         maximum=MOST_DOLLARS,
@@ -122,5 +122,6 @@ with DAG(
         max_cost="{{ params.cost_limit }}",
         dry_run="{{ params.dry_run }}",
         approve_above=APPROVE_ABOVE,
+        reuse_answers=True,  # A run after a sample, or with a higher limit, pays only for the other rows.
         priority=-1,  # Scheduled jobs get the cap first.
     )

@@ -93,7 +93,11 @@ def serving(env: Mapping[str, str], components: Sequence[list[str]] = COMPONENTS
             if time.monotonic() > deadline:
                 raise _failure(home / "api-server.log")
             time.sleep(0.3)
-        yield processes
+        try:
+            yield processes
+        finally:
+            for process in processes.values():  # All at once, since each takes seconds to end.
+                process.terminate()
 
 
 def _answers(url: str) -> bool:

@@ -43,9 +43,14 @@ class Folder:
         return read_table(self.location / path, columns)
 
     def first_request(self) -> str:
-        """Its body, for a person to read, cut if it is long."""
+        """Its body for a person to read: a field a line, and a message a line, each cut if it is long."""
         with reporting_file_errors(), self.open(FIRST_REQUEST) as file:
-            return json.dumps(json.load(file)["body"], indent=2, ensure_ascii=False)[:6000]
+            body = json.load(file)["body"]
+        return "\n".join(
+            f"{name}: {json.dumps(item, ensure_ascii=False)}"[:4000]
+            for name, value in body.items()
+            for item in (value[:30] if isinstance(value, list) else [value])
+        )
 
     def sign(self, store_id: str) -> None:
         """Two stores can give a job the same id, so pruning must be able to tell whose folder this is."""

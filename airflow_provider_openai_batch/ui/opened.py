@@ -32,7 +32,7 @@ class Opened:
         try:
             if self.has_rows:
                 digest = _digest(self)
-            elif job.plan.requests and job.state != "pruned":
+            if job.plan.requests and job.state != "pruned" and not job.usage.batches:
                 request = self.runtime.folder(job).first_request()
         except OpenAIBatchError as error:
             unreadable = str(error)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import secrets
 import time
 from typing import Any
@@ -10,10 +11,17 @@ from urllib.parse import quote, urlencode
 import jinja2
 from fastapi import Request
 from fastapi.responses import HTMLResponse
+from markupsafe import Markup, escape
 
 from airflow_provider_openai_batch.ui import wording
 
 PRIVATE = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
+
+
+def _prose(message: str) -> Markup:
+    """Escaped, with `names` set as code."""
+    return Markup(re.sub(r"`(\w+)`", r"<code>\1</code>", escape(message)))
+
 
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader(__package__),
@@ -23,7 +31,12 @@ _templates = jinja2.Environment(
     lstrip_blocks=True,
 )
 _templates.globals |= {"wording": wording, "query": lambda **given: urlencode({k: v for k, v in given.items() if v})}
-_templates.filters |= {"dollars": wording.money, "number": "{:,}".format, "segment": lambda text: quote(text, safe="")}
+_templates.filters |= {
+    "prose": _prose,
+    "dollars": wording.money,
+    "number": "{:,}".format,
+    "segment": lambda text: quote(text, safe=""),
+}
 
 
 def base_of(request: Request) -> str:

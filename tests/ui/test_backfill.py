@@ -96,7 +96,6 @@ def test_an_analyst_fills_in_the_form_approves_watches_and_downloads(airflow, em
     job.get_by_role("link", name="Approve or reject").click()
     expect(page.get_by_text("Send 50 requests, for about $").first).to_be_visible()
     assert sent(emulator, typed) == []
-    page.get_by_text("Send 50 requests, for about $").first.click()
     page.get_by_role("button", name="Approve", exact=True).click()
 
     page.goto(f"{airflow.env['AIRFLOW__API__BASE_URL']}dags")
@@ -120,7 +119,7 @@ def test_an_analyst_fills_in_the_form_approves_watches_and_downloads(airflow, em
 def test_a_run_that_sends_nothing_says_why_on_its_tab(airflow, emulator):
     forms = {
         "did you mean 'body'": {"row_text": "{bdy}"},
-        "over `max_cost` of $0.001": {"cost_limit": 0.001},
+        "over max_cost of $0.001": {"cost_limit": 0.001},
         "names no file or folder below": {"data_set": "../../passwords.json"},
         "Rows 60 60 to send": {"dry_run": True},
     }

@@ -14,6 +14,7 @@ import pytest
 
 from airflow_provider_openai_batch import Chat, Embeddings
 from airflow_provider_openai_batch.forms import label_schema
+from airflow_provider_openai_batch.ui.results import DIGEST_SHARDS
 from tests.ui.fab_site import PREFIX, text_of
 from tests.world import MODEL, tickets
 
@@ -83,6 +84,24 @@ def test_a_download_of_many_pieces_has_one_header(site, admin):
     source = tickets(600, words=1000)
     job = site.job("sales", "wide", source)
     assert [row["text"] for row in rows_of(admin.get(f"jobs/{job.id}/results.csv"))] == source["text"].tolist()
+
+
+def test_a_job_whose_answers_are_all_reused_shows_them(site, admin):
+    world = site.world()
+    for run_id in ("paid", "free"):
+        job = site.job("sales", run_id, tickets(12), world, request=LABEL, reuse_answers=True)
+    text = text_of(admin.get(f"jobs/{job.id}"))
+    assert "Rows answered 12 of 12 12 reused Cost $0.00" in text and "Spread of labels" in text
+    assert len(rows_of(admin.get(f"jobs/{job.id}/results.csv"))) == 12
+
+
+def test_a_job_of_more_shards_than_a_digest_reads_says_so_and_downloads_whole(site, admin):
+    rows = DIGEST_SHARDS + 2
+    job = site.job("sales", "many", tickets(rows), site.world(run_seconds=0), request=LABEL, max_requests_per_shard=1)
+    text = text_of(admin.get(f"jobs/{job.id}"))
+    assert "among the job's first answers" in text and "earlier shards not shown" in text
+    assert "Rows without an answer" not in text
+    assert [row["batch_status"] for row in rows_of(admin.get(f"jobs/{job.id}/results.csv"))] == ["ok"] * rows
 
 
 def test_a_job_of_embeddings_has_a_page_and_no_labels(site, admin):
