@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import base64
+import hashlib
 import re
-import secrets
 import time
+from importlib.resources import files
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -18,10 +20,22 @@ from airflow_provider_openai_batch.ui import wording
 PRIVATE = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 
+def _inline(name: str) -> tuple[Markup, str]:
+    """A file's text, and the hash by which the browser is told to allow it and nothing else."""
+    text = (files(__package__) / "templates" / name).read_text(encoding="utf-8")
+    return Markup(text), f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
+
+
 def _prose(message: str) -> Markup:
     """Escaped, with `names` set as code."""
-    return Markup(re.sub(r"`(\w+)`", r"<code>\1</code>", escape(message)))
+    return Markup(re.sub(r"`(\w+)`", r"<code>\1</code>", str(escape(message))))
 
+
+(_STYLE, _STYLE_HASH), (_SCRIPT, _SCRIPT_HASH) = _inline("page.css"), _inline("page.js")
+_POLICY = (
+    f"default-src 'none'; style-src {_STYLE_HASH}; script-src {_SCRIPT_HASH}; connect-src 'self'; "
+    "form-action 'self'; frame-ancestors 'self'; base-uri 'none'"
+)
 
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader(__package__),
@@ -30,6 +44,7 @@ _templates = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
+_templates.globals |= {"style": _STYLE, "script": _SCRIPT}
 _templates.globals |= {"wording": wording, "query": lambda **given: urlencode({k: v for k, v in given.items() if v})}
 _templates.filters |= {
     "prose": _prose,
@@ -45,12 +60,7 @@ def base_of(request: Request) -> str:
 
 
 def render(request: Request, template: str, status: int = 200, **values: Any) -> HTMLResponse:
-    nonce, base = secrets.token_urlsafe(16), base_of(request)
-    policy = (
-        f"default-src 'none'; style-src 'nonce-{nonce}'; script-src 'nonce-{nonce}'; connect-src 'self'; "
-        "form-action 'self'; frame-ancestors 'self'; base-uri 'none'"
-    )
-    values |= {"base": base, "airflow": base.rpartition("/")[0], "nonce": nonce, "now": time.time()}
-    values |= {"address": request.url.path}
+    base, address = base_of(request), f"{request.url.path}?{request.url.query}".rstrip("?")
+    values |= {"base": base, "airflow": base.rpartition("/")[0], "address": address, "now": time.time()}
     text = _templates.get_template(f"{template}.html").render(values)
-    return HTMLResponse(text, status, PRIVATE | {"Content-Security-Policy": policy})
+    return HTMLResponse(text, status, PRIVATE | {"Content-Security-Policy": _POLICY})

@@ -3,6 +3,9 @@ const followTheme = () => (document.documentElement.dataset.theme = localStorage
 followTheme();
 addEventListener("storage", followTheme);
 
+// The frame of Airflow 3.2 allows no downloads.
+document.documentElement.toggleAttribute("data-no-downloads", frameElement?.sandbox.contains("allow-downloads") === false);
+
 // Inside Airflow, its own pages open in place of the one that frames this, through its router.
 addEventListener("click", (event) => {
   const link = event.target.closest("a[data-airflow]");
