@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-import contextvars
+import functools
 import time
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from airflow.sdk import BaseHook
 from airflow.triggers.base import BaseTrigger, TriggerEvent
+from asgiref.sync import sync_to_async
 
 from airflow_provider_openai_batch.core.drive.steps import Stage
 from airflow_provider_openai_batch.core.options import Options
@@ -79,8 +80,9 @@ class BatchStatusTrigger(BaseTrigger):
         from airflow_provider_openai_batch.hooks.kills import cancel_for_failed_task, was_marked_failed
 
         # Not on our own threads, behind other jobs' polls: Airflow gives this 30 seconds.
-        if self.job is not None and await asyncio.to_thread(was_marked_failed, self.task_instance):
-            await asyncio.to_thread(cancel_for_failed_task, await self._driver(asyncio.to_thread))
+        call = functools.partial(_in_thread, threads=None)
+        if self.job is not None and await call(was_marked_failed, self.task_instance):
+            await call(cancel_for_failed_task, await self._driver(call))
 
     async def _wait_for_job(self) -> None:
         driver, outages = None, 0
@@ -147,8 +149,6 @@ def _next_look(driver: Driver) -> float | None:
     return pause.until if pause else None
 
 
-async def _in_thread(function: Callable[..., T], *arguments: Any) -> T:
-    # The context carries the task's log.
-    return await asyncio.get_running_loop().run_in_executor(
-        _THREADS, contextvars.copy_context().run, function, *arguments
-    )
+async def _in_thread(function: Callable[..., T], *arguments: Any, threads: ThreadPoolExecutor | None = _THREADS) -> T:
+    # From any other kind of thread, a call to Airflow (even `extra_dejson`) can crash the triggerer of 3.2.
+    return await sync_to_async(function, thread_sensitive=False, executor=threads)(*arguments)
