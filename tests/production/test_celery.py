@@ -145,3 +145,14 @@ def test_three_dags_under_one_cap_outlive_a_worker_and_postgres(stack, tmp_path)
     assert max(task["try_number"] for task in tasks()) > 1
     assert airflow.call("GET", "importErrors")["import_errors"] == []
     assert list(tmp_path.glob("*/openai_batch")) == []
+
+
+@pytest.mark.live
+@pytest.mark.slow
+def test_the_example_dags_run_on_the_stack(stack):
+    examples = ("nightly_triage", "triage_by_hand", "embed_tickets", "postgres_to_postgres", "prune_old_jobs")
+    runs = [stack.airflow.trigger(dag_id) for dag_id in examples]
+    for run in [*runs, stack.airflow.trigger("backfill_labels", sample_size=20)]:
+        run.ends(seconds=900)
+    assert len(pd.read_csv("s3://lake/examples/triage_by_hand.csv", storage_options=stack.storage)) == 40
+    assert stack.emulator.bill.paid_twice == []
