@@ -65,7 +65,8 @@ def digest(folder: Folder, job: Job, shards: Sequence[Shard]) -> Digest:
         for table in join.tables():
             good = table.filter(pc.equal(table[status], "ok"))
             answered.add(good)
-            failed.add(table.filter(pc.is_in(table[status], pa.array(["failed", "refused", "invalid"]))))
+            if len(chosen) == len(judged):  # Otherwise a shard that is left out may hold a later, good attempt.
+                failed.add(table.filter(pc.is_in(table[status], pa.array(["failed", "refused", "invalid"]))))
             for name in countable:
                 labels[name].update(_counted(good[name].combine_chunks()))
             countable = [name for name in countable if len(labels[name]) <= MOST_LABELS]

@@ -5,7 +5,7 @@ import pytest
 from tests.ui.fab_site import PREFIX, text_of, token_in
 from tests.world import tickets
 
-pytestmark = pytest.mark.xdist_group("ui-site")
+pytestmark = [pytest.mark.live, pytest.mark.xdist_group("ui-site")]
 
 READS = ["jobs/{id}", *(f"jobs/{{id}}/{rows}.{form}" for rows in ("results", "failed") for form in ("csv", "jsonl"))]
 ACTIONS = ["jobs/{id}/cancel", "jobs/{id}/retry"]

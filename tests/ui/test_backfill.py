@@ -14,7 +14,7 @@ from airflow_provider_openai_batch.emulator import Emulator
 from tests.live import Airflow, until
 from tests.ui.fab_site import PREFIX, text_of, token_in
 
-pytestmark = pytest.mark.xdist_group("ui-backfill")
+pytestmark = [pytest.mark.live, pytest.mark.xdist_group("ui-backfill")]
 
 DAG, PASSWORD = "backfill_labels", "a-test-password"
 WAITING = ("awaiting_input", "deferred")

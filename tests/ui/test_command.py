@@ -8,6 +8,7 @@ from pathlib import Path
 
 import httpx2
 import psutil
+import pytest
 
 from airflow_provider_openai_batch.cli import main
 from tests.live import until
@@ -15,6 +16,7 @@ from tests.live import until
 COMMAND = "from airflow_provider_openai_batch.cli import main; raise SystemExit(main())"
 
 
+@pytest.mark.live
 def test_it_prints_a_login_that_works_listens_on_loopback_only_and_leaves_nothing(tmp_path):
     printed = tmp_path / "printed"
     with printed.open("w") as output:

@@ -18,7 +18,7 @@ from airflow_provider_openai_batch.ui.results import DIGEST_SHARDS
 from tests.ui.fab_site import PREFIX, text_of
 from tests.world import MODEL, tickets
 
-pytestmark = pytest.mark.xdist_group("ui-site")
+pytestmark = [pytest.mark.live, pytest.mark.xdist_group("ui-site")]
 
 LABEL = Chat(model=MODEL, prompt="{text}", answer=label_schema(["red", "green"]), max_output_tokens=40)
 MARKUP = '<img src=x onerror="document.title=1"></td></pre><script>document.title=2</script>{{ 6*7 }}'

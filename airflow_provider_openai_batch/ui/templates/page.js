@@ -36,7 +36,9 @@ async function refresh() {
       const reply = await fetch(location.href);
       if (!reply.ok) throw new Error(reply.status);
       const page = new DOMParser().parseFromString(await reply.text(), "text/html");
+      const focused = document.activeElement.id;
       if (!document.querySelector(":popover-open")) morph(document.querySelector("main"), page.querySelector("main"));
+      if (focused && document.hasFocus()) document.getElementById(focused)?.focus({ preventScroll: true });
       stale.textContent = "";
     } catch {
       stale.textContent = "This page is out of date. Reload it to see why.";
