@@ -27,7 +27,8 @@ def compete(number, start, base_url, store_url, workspace, cap):
 
 
 def test_processes_that_start_at_once_never_overrun_the_cap(store_url, tmp_path, crowd):
-    cap, context = 4 * crowd.row_tokens, multiprocessing.get_context("spawn")
+    cap, context = 4 * crowd.row_tokens, multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["openai", "genai_prices", "pandas", "pytest", run_job.__module__])
     with Emulator(enqueued_token_limit=cap, run_seconds=0.3).serve() as emulator:
         shared = context.Barrier(PROCESSES), emulator.base_url, store_url, tmp_path / "workspace", cap
         processes = [context.Process(target=compete, args=(n, *shared), daemon=True) for n in range(PROCESSES)]
