@@ -150,10 +150,14 @@ def test_a_rejected_plan_sends_nothing_and_a_changed_one_is_asked_about_anew(air
     run.reaches("label.wait", "deferred")
     assert len(sent(emulator, "approval")) == 60
 
+    run.clear()
+    run.reaches("label.approve", "success")
+
     pd.read_csv(airflow.home / "dags/data/reviews.csv").assign(subject="Changed").to_csv(source, index=False)
     run.clear()
     assert "Changed" in question(run)["body"]
-    airflow.call("PATCH", f"{run.path}/taskInstances/label.approve", new_state="failed")
+    airflow.call("PATCH", f"{run.path}/taskInstances/label.approve", new_state="success")
+    run.ends("failed")
     assert not [body for body in sent(emulator, "approval") if "Changed" in body["messages"][1]["content"]]
 
 
