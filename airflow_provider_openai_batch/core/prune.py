@@ -126,8 +126,11 @@ class _Pruning:
             return None
         if job.state == "pruned":
             return float("inf")
-        idle = (self.now - max(job.created_at, job.moved_at, job.ended_at or 0.0)) / DAY_SECONDS
-        over = job.state not in ("planned", "running") and not transaction.shards(job_id, [Chore.WATCH])
+        watched = transaction.shards(job_id, [Chore.WATCH])
+        moments = [job.created_at, job.moved_at, job.taken_at, job.ended_at]
+        moments += [moment for shard in watched for moment in (shard.reserved_at, shard.polled_at)]
+        idle = (self.now - max(moment or 0.0 for moment in moments)) / DAY_SECONDS
+        over = job.state not in ("planned", "running") and not watched
         return idle if over or idle >= ABANDONED_DAYS else None
 
     def _remote_files(self, job: Job) -> None:

@@ -228,6 +228,16 @@ def test_a_job_that_resumes_just_before_it_would_go_keeps_everything(world, fini
     world.assert_whole(world.run(tickets(8)), tickets(8))
 
 
+def test_an_abandoned_job_that_a_worker_takes_up_just_then_is_live_again(world):
+    world.crash_at("files.create", "before")
+    world.fails(Crash, ROWS)
+    world.clock.advance(40 * DAY)
+    worker = Driver(runtime_of(world), service_of(world), world.job().id, Stage.SUBMIT)
+    assert len(pruning(world, dry_run=True).jobs) == 1
+    assert pruning(world, Interrupted("listed", lambda: begin(worker))).jobs == []
+    world.assert_whole(world.run(ROWS), ROWS)
+
+
 def test_a_job_that_pays_again_while_its_old_files_go_keeps_its_new_ones(world):
     world.run(ROWS)
 

@@ -54,6 +54,7 @@ def take_up(transaction: Transaction, job: Job, account: Account, now: float) ->
             "never pass between services. Nothing was sent. Restore the connection, or clear the whole run."
         )
     job.service, job.account, job.connection = account.service, account.name, account.connection
+    job.taken_at = now
     if job.started_at is None:
         job.started_at = job.moved_at = now
     if job.state == "planned":

@@ -310,6 +310,8 @@ class Job(Record, kw_only=True, omit_defaults=True):
     created_at: float = 0.0
     started_at: float | None = None
     moved_at: float = 0.0
+    taken_at: float = 0.0
+    """When a worker last started on it."""
     ended_at: float | None = None
     shards: int = 0
     committed: bool = False
