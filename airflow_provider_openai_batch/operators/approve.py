@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 from airflow.providers.standard.operators.hitl import ApprovalOperator
@@ -43,8 +44,10 @@ class ApprovePlanOperator(ApprovalOperator):
                 job.state, job.ended_at = "planned", None
         cost = "an unknown cost" if job.plan.estimated_cost is None else f"about {dollars(job.plan.estimated_cost)}"
         self.subject = f"Send {job.plan.requests:,} requests, for {cost}?"
+        # Before Airflow 3.4, a task that asks again keeps its first text.
         self.body = (
-            f"Nothing is sent until you approve. [The job's page]({page_url(f'jobs/{job.id}')}) has the current plan."
+            f"Nothing is sent until you approve. This is the plan of {datetime.now(UTC):%Y-%m-%d %H:%M} UTC. **If the "
+            f"run was cleared since then**, you are approving the one on [the job's page]({page_url(f'jobs/{job.id}')})."
             f"\n\n{_verbatim(str(job.plan))}\n\nThe first request:\n\n{_verbatim(runtime.folder(job).first_request())}"
         )
         return super().execute(context)

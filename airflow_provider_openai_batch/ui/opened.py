@@ -13,7 +13,7 @@ from airflow_provider_openai_batch.core.runtime import Runtime
 from airflow_provider_openai_batch.core.store.records import Failure, Job, Shard
 from airflow_provider_openai_batch.errors import OpenAIBatchError
 from airflow_provider_openai_batch.ui import results
-from airflow_provider_openai_batch.ui.wording import is_active
+from airflow_provider_openai_batch.ui.wording import awaits_approval, is_active
 
 
 @dataclass
@@ -32,7 +32,7 @@ class Opened:
         try:
             if self.has_rows:
                 digest = _digest(self)
-            if job.plan.requests and job.state != "pruned" and not job.usage.batches:
+            if job.plan.requests and job.state != "pruned" and (awaits_approval(job) or not job.usage.batches):
                 request = self.runtime.folder(job).first_request()
         except OpenAIBatchError as error:
             unreadable = str(error)

@@ -3,10 +3,12 @@
 import csv
 import re
 import shutil
+from importlib.metadata import version
 from urllib.parse import urlencode
 
 import pandas as pd
 import pytest
+from packaging.version import Version
 
 from airflow_provider_openai_batch import standalone
 from airflow_provider_openai_batch.cli import ui
@@ -17,6 +19,7 @@ from tests.ui.fab_site import PREFIX, text_of, token_in
 pytestmark = [pytest.mark.live, pytest.mark.xdist_group("ui-backfill")]
 
 DAG, PASSWORD = "backfill_labels", "a-test-password"
+AIRFLOW_V_3_4_PLUS = Version(version("apache-airflow")).release >= (3, 4)
 WAITING = ("awaiting_input", "deferred")
 
 
@@ -155,7 +158,8 @@ def test_a_rejected_plan_sends_nothing_and_a_changed_one_is_asked_about_anew(air
 
     pd.read_csv(airflow.home / "dags/data/reviews.csv").assign(subject="Changed").to_csv(source, index=False)
     run.clear()
-    assert "Changed" in question(run)["body"]
+    assert ("Changed" if AIRFLOW_V_3_4_PLUS else "the job's page") in question(run)["body"]
+    assert re.search(r"Needs approval .* Likely cost \$0.00.* first request .*Changed", text_of(tab(run)))
     airflow.call("PATCH", f"{run.path}/taskInstances/label.approve", new_state="success")
     run.ends("failed")
     assert not [body for body in sent(emulator, "approval") if "Changed" in body["messages"][1]["content"]]
