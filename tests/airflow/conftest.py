@@ -61,19 +61,31 @@ def emulator(openai_batch_emulator):
 @pytest.fixture
 def run_file(dags_folder, emulator):
     """Runs the `dag` of a file's text in this process, deferrals included."""
+    from airflow.listeners import hookimpl
+    from airflow.sdk.listener import get_listener_manager
+
+    class Listener:
+        """Airflow 3.2's `dag.test()` gives callbacks no exception."""
+
+        def __init__(self):
+            self.failures = {}
+
+        @hookimpl
+        def on_task_instance_failed(self, task_instance, error):
+            self.failures[task_instance.task_id] = error
+
+    listeners = get_listener_manager()
 
     def run(text, **arguments):
-        path, failures = dags_folder / f"dag_{uuid.uuid4().hex}.py", {}
+        path, listener = dags_folder / f"dag_{uuid.uuid4().hex}.py", Listener()
         path.write_text(text)
+        listeners.add_listener(listener)
         try:
             names = {"__file__": str(path), "__name__": __name__}
             exec(compile(text, path, "exec"), names)
-            dag = names["dag"]
-            for task in dag.tasks:
-                if hasattr(task, "execute"):
-                    task.on_failure_callback = [lambda c: failures.update({c["ti"].task_id: c["exception"]})]
-            return Ran(dag, failures, **arguments)
+            return Ran(names["dag"], listener.failures, **arguments)
         finally:
+            listeners.pm.unregister(listener)
             path.unlink()
 
     return run
