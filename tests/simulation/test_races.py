@@ -74,3 +74,15 @@ def test_a_worker_that_reports_a_stop_which_another_has_lifted_can_be_retried(cr
     request_cancel(crowd.runtime, job.job_id, "Stop.")
     crowd.start("job", tickets(1))
     assert isinstance(stopped(crowd.runtime, job.job_id), UnavailableError)
+
+
+def test_a_shard_that_costs_more_than_the_daily_limit_goes_a_part_each_day(crowd):
+    rows = tickets(12)
+    crowd.account = {"max_daily_cost": 2.1 * crowd.world.plan(rows[:1]).cost_ceiling}
+    for _ in range(len(rows)):
+        crowd.run(job := crowd.start("job", rows, poll_interval=300))
+        if crowd.runtime.job(job.job_id).stop is None:
+            break
+        crowd.clock.advance(24 * HOUR)
+    crowd.world.assert_whole(crowd.report(job), rows)
+    assert crowd.emulator.bill.total > crowd.account["max_daily_cost"]

@@ -20,6 +20,7 @@ class Budget:
     """Spent, or reserved by shards that have not settled."""
     settling: list[Shard]
     """Their part of `used` is a reservation that will soon shrink to a real cost."""
+    daily: bool = False
 
     @property
     def room(self) -> float:
@@ -28,6 +29,8 @@ class Budget:
     def worth_splitting(self, shard: Shard, usage: Usage) -> bool:
         """Whether a shard whose ceiling doesn't fit could still go in parts, and is likely to be finished so."""
         likely = usage.cost / usage.requests * shard.requests if usage.requests else 0.0
+        if self.daily and likely > self.limit:  # No day could finish it, so each day does a part.
+            likely = 0.0
         return shard.requests > 1 and max(shard.dearest or 0.0, likely) <= self.room
 
     def exhausted(self, shard: Shard) -> str:

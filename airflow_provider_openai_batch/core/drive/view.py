@@ -48,7 +48,7 @@ def load_view(transaction: Transaction, job_id: str, account: Account, now: floa
     if account.max_daily_cost is not None and heads:
         used = transaction.charges(account.purse, now - DAY_SECONDS)
         unsettled = transaction.unsettled(account.purse, now - job.options.doubt_seconds)
-        budgets.append(Budget("`max_daily_cost`", account.max_daily_cost, used, unsettled + live))
+        budgets.append(Budget("`max_daily_cost`", account.max_daily_cost, used, unsettled + live, daily=True))
     queues = {shard.model: load_queue(transaction, job, account, shard.model, now) for shard in heads}
     rest = [shard for shard in shards if shard.chore is not Chore.WATCH]
     return View(job, account, now, polls_due, heads, live, rest, queues, budgets)
