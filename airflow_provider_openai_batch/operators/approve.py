@@ -47,7 +47,7 @@ class ApprovePlanOperator(ApprovalOperator):
         # Before Airflow 3.4, a task that asks again keeps its first text.
         self.body = (
             f"Nothing is sent until you approve. This is the plan of {datetime.now(UTC):%Y-%m-%d %H:%M} UTC. **If the "
-            f"run was cleared since then**, you are approving the one on [the job's page]({page_url(f'jobs/{job.id}')})."
+            f"run was cleared since**, you are approving the one on [the job's page]({page_url(f'jobs/{job.id}')})."
             f"\n\n{_verbatim(str(job.plan))}\n\nThe first request:\n\n{_verbatim(runtime.folder(job).first_request())}"
         )
         return super().execute(context)
