@@ -8,7 +8,7 @@ from typing import Any
 
 MODEL = "gpt-4o-mini"
 URL = "/v1/chat/completions"
-MAX_OUTPUT_TOKENS = 100
+MAX_OUTPUT_TOKENS = 400
 POSTGRES = "OPENAI_BATCH_TEST_POSTGRES_URL"
 BATCH_ROWS = 50_000
 TEAMS = ("billing", "cards", "fraud", "loans", "transfers", "accounts", "app", "other")
