@@ -65,6 +65,12 @@ def test_max_cost_stops_before_the_limit_is_crossed_and_a_higher_one_carries_on(
     world.assert_whole(world.run(source, request=request, max_cost=1), source)
 
 
+def test_a_request_that_could_cost_more_than_the_whole_limit_is_named_as_the_cause(world):
+    request = replace(ASK, max_output_tokens=16_000)
+    world.fails(errors.CostLimitError, tickets(2), "One request alone", request=request, max_cost=0.001)
+    assert world.emulator.calls == []
+
+
 def test_a_job_that_is_likely_to_fit_finishes_though_its_ceiling_does_not(world):
     source, request = tickets(60), replace(ASK, max_output_tokens=2000)
     plan = world.plan(source, request=request)

@@ -72,8 +72,9 @@ def _cost(simulation, owner):
 
 
 def _daily_cost(simulation):
-    bill, limit = simulation.emulator.bill, simulation.scenario.max_daily_cost
-    for last in bill.entries if limit else ():
+    bill = simulation.emulator.bill
+    for last in bill.entries if simulation.scenario.max_daily_cost else ():
+        limit = max(limit for since, limit in simulation.daily_limits if since <= last.at)
         day = sum(bill.cost_of(entry) for entry in bill.entries if last.at - 86_400 < entry.at <= last.at)
         assert day <= limit + ROUNDING, "`max_daily_cost` was crossed"
 

@@ -128,6 +128,8 @@ class Owner:
         elif isinstance(error, errors.CostLimitError) and "`max_cost`" in said:
             self.past_limits.append((self.options["max_cost"], len(emulator.batches)))
             self.options["max_cost"] *= 2
+        elif isinstance(error, errors.CostLimitError) and "One request alone" in said:
+            simulation.raise_daily_limit()
         elif isinstance(error, errors.CostLimitError) and scenario.max_daily_cost:
             self.scheduler.sleep(86_400)
         elif isinstance(error, errors.ConfigurationError) and "before merge" in said and script.rival == "worker":

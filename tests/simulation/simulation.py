@@ -6,6 +6,8 @@ import shutil
 import tempfile
 from random import Random
 
+import msgspec
+
 from airflow_provider_openai_batch.core.admit.ledger import LEARNED_CAP_SECONDS
 from airflow_provider_openai_batch.core.drive.service import Service, account_of
 from airflow_provider_openai_batch.core.locations import Location
@@ -42,6 +44,7 @@ class Simulation:
         client, disk = self.emulator.client(), FaultyDisk(self.effects)
         caps = dict.fromkeys(MODELS if scenario.configured_cap else (), scenario.configured_cap)
         self.service = service_kind(client, account_of(client, caps=caps, max_daily_cost=scenario.max_daily_cost))
+        self.daily_limits = [(0.0, scenario.max_daily_cost)]
         self.store = _store(store_kind, root)
         self.runtime = Runtime(
             self.store,
@@ -54,6 +57,11 @@ class Simulation:
         self.lives = {owner.script.name: self.scheduler.spawn(owner.script.name, owner.live) for owner in self.owners}
         self.learned_caps = {}
         """For a batch, the cap that had been learned before its tokens were reserved."""
+
+    def raise_daily_limit(self):
+        limit = 2 * self.service.account.max_daily_cost
+        self.service.account = msgspec.structs.replace(self.service.account, max_daily_cost=limit)
+        self.daily_limits.append((self.scheduler.now(), limit))
 
     def run(self):
         self.store.empty()

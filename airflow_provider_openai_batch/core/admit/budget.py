@@ -34,6 +34,12 @@ class Budget:
         return shard.requests > 1 and max(shard.dearest or 0.0, likely) <= self.room
 
     def exhausted(self, shard: Shard) -> str:
+        if (shard.dearest or 0.0) > self.limit:
+            return (
+                f"One request alone could cost {dollars(shard.dearest)}, more than {self.name} of "
+                f"{dollars(self.limit)}. Answers so far are kept. Raise {self.name} to carry on, or leave such rows "
+                "out with `max_input_tokens`."
+            )
         return (
             f"Stopped before crossing {self.name} of {dollars(self.limit)}: {dollars(self.used)} is spent, and the "
             f"next {shard.requests:,} requests could cost {dollars(shard.ceiling)}. Answers so far are kept. "
