@@ -48,7 +48,7 @@ def dags_folder():
 
     db.initdb()
     folder = Path(os.environ["AIRFLOW_HOME"]) / "dags"
-    shutil.copytree(Path(__file__).parents[2] / "dags" / "data", folder / "data")
+    shutil.copytree(Path(__file__).parents[2] / "dags" / "data", folder / "data", dirs_exist_ok=True)
     yield folder
     asyncio.run(settings.async_engine.dispose())  # Airflow's own exit handler fails at this, loudly.
 
