@@ -64,7 +64,8 @@ class Report:
     def from_dict(cls, values: dict[str, Any]) -> Report:
         """The figures alone, without the rows."""
         known = {entry.name: values[entry.name] for entry in fields(cls) if entry.name in values}
-        return cls(**known | {"errors": msgspec.convert(values["errors"], list[Failure])})
+        known["errors"] = msgspec.convert(values["errors"], list[Failure])
+        return cls(**known)
 
     @property
     def statuses(self) -> dict[str, int]:
