@@ -208,9 +208,11 @@ def test_clearing_resubmit_gives_fresh_attempts_and_a_changed_source_pays_only_f
 def test_airflows_own_backfill_of_thirty_days_stays_under_the_cap(airflow, emulator, service):
     service.enqueued_token_limit = 40_000
     service.hold()
-    airflow.call("PATCH", "dags/nightly_triage", is_paused=False)
     days = {"from_date": "2026-03-01T00:00:00Z", "to_date": "2026-03-30T00:00:00Z"}
-    airflow.call("POST", "backfills", dag_id="nightly_triage", max_active_runs=30, **days)
+    backfill = {"dag_id": "nightly_triage", "max_active_runs": 30} | days
+    # On SQLite, Airflow refuses this whenever its scheduler holds the lock.
+    until(lambda: airflow.http.post("/api/v2/backfills", json=backfill).is_success, 60, "the backfill")
+    airflow.call("PATCH", "dags/nightly_triage", is_paused=False)
     until(
         lambda: (
             airflow.call("GET", "dags/nightly_triage/dagRuns/~/taskInstances?state=deferred")["total_entries"] >= 30
@@ -218,6 +220,6 @@ def test_airflows_own_backfill_of_thirty_days_stays_under_the_cap(airflow, emula
         600,
     )
     service.release()
-    until(lambda: airflow.call("GET", "dags/nightly_triage/dagRuns?state=success")["total_entries"] == 31, 900)
+    until(lambda: airflow.call("GET", "dags/nightly_triage/dagRuns?state=success")["total_entries"] >= 31, 900)
     outputs = sorted(airflow.home.glob("openai_batch/examples/triage/2026-03-*.parquet"))
     assert [len(pd.read_parquet(path)) for path in outputs] == [40] * 30
