@@ -5,8 +5,6 @@ from __future__ import annotations
 import tempfile
 from argparse import ArgumentParser, Namespace
 
-import msgspec
-
 from airflow_provider_openai_batch.cli.printing import print_json
 from airflow_provider_openai_batch.errors import InputError
 from airflow_provider_openai_batch.jobs import plan_job
@@ -38,8 +36,7 @@ def run(args: Namespace) -> int:
         verdict = "Every line is valid, and they fit in one batch."
     ok = plan.rows > 0 and not plan.unsendable
     if args.json:
-        fields = {name: value for name, value in msgspec.structs.asdict(plan).items() if name != "first_request"}
-        print_json({"ok": ok, "verdict": verdict} | fields)
+        print_json({"ok": ok, "verdict": verdict} | plan.figures())
     else:
         print(f"{plan}\n{verdict}")
     return int(not ok)

@@ -25,7 +25,7 @@ def run(args: Namespace) -> int:
     job = job_named(runtime, args.job)
     with runtime.store.read() as transaction:
         shards = [s for s in transaction.shards(job.id) if s.state is not State.REPLACED and s.kind is not Kind.ASIDE]
-    folder = f"{job.workspace}/jobs/{job.id}"
+    folder = job.folder_uri
     if args.json:
         listed = [{name: getattr(shard, name) for name in SHARD_FIELDS} for shard in shards]
         details = {"folder": folder, "plan": msgspec.structs.asdict(job.plan), "shards": listed, "report": job.report}

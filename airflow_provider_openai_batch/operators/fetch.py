@@ -31,10 +31,10 @@ class FetchResultsOperator(StageOperator):
         self.batch_ids = batch_ids
 
     def work(self, context: Context, event: Event | None = None) -> Manifest:
-        if self.batch_ids is None or (event and event["job"]):
-            return self._drive(
-                context, event["job"] if self.batch_ids and event else self.job, event, tolerate_cancel=True
-            )
+        if self.batch_ids is None:
+            return self._drive(context, self.job, event, tolerate_cancel=True)
+        if event and event["job"]:  # The batches were made a job before this wait.
+            return self._drive(context, event["job"], event, tolerate_cancel=True)
         from airflow_provider_openai_batch.core.split.adopt import adopt_batches
 
         runtime = airflow_runtime()

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-import msgspec
-
 from airflow_provider_openai_batch.core.runtime import Runtime
 from airflow_provider_openai_batch.core.store.records import Kind, Shard, State
 from airflow_provider_openai_batch.errors import InputError
@@ -21,7 +19,7 @@ MOST_LISTED_IN_GROUP = 100
 def manifest_of(runtime: Runtime, job_id: str, conn_id: str) -> Manifest:
     with runtime.store.read() as transaction:
         job, shards = transaction.job(job_id), transaction.shards(job_id)
-    folder = f"{job.workspace}/jobs/{job.id}"
+    folder = job.folder_uri
     sent = [shard for shard in shards if shard.batch_id and shard.kind is not Kind.TWIN]
     lists: dict[str, list[Any]] = {
         "shards": [f"{folder}/{shard.lines}" for shard in shards if _holds_requests(shard)],
@@ -37,7 +35,7 @@ def manifest_of(runtime: Runtime, job_id: str, conn_id: str) -> Manifest:
         "conn_id": conn_id,
         "dry_run": job.state == "dry run",
         "rows": job.plan.rows,
-        "plan": {name: value for name, value in msgspec.structs.asdict(job.plan).items() if name != "first_request"},
+        "plan": job.plan.figures(),
     } | {name: values[:MOST_LISTED_IN_GROUP] if job.whole else values for name, values in lists.items()}
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import msgspec
 
 
@@ -37,6 +39,10 @@ class Plan(msgspec.Struct, kw_only=True, omit_defaults=True):
     def saving(self) -> float | None:
         """Against the live API, which costs twice as much."""
         return self.estimated_cost
+
+    def figures(self) -> dict[str, Any]:
+        """Every field but `first_request`, so no row's text."""
+        return {name: value for name, value in msgspec.structs.asdict(self).items() if name != "first_request"}
 
     def __str__(self) -> str:
         free = {"skipped": self.skipped, "unsendable": self.unsendable, "reused": self.reused}

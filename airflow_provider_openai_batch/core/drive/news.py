@@ -137,7 +137,7 @@ def reject(transaction: Transaction, job: Job, shard: Shard, faults: Sequence[Fa
     else:
         message = (
             f"The service rejected {what} as a whole, so none of its {shard.requests:,} requests ran or was billed: "
-            f"{said.rstrip('.')}. Its lines are in {job.workspace}/jobs/{job.id}/{shard.lines}."
+            f"{said.rstrip('.')}. Its lines are in {job.folder_uri}/{shard.lines}."
         )
         stop_job(transaction, job, BatchFailedError, message, now)
 

@@ -357,6 +357,11 @@ class Job(Record, kw_only=True, omit_defaults=True):
     report: dict[str, Any] | None = None
 
     @property
+    def folder_uri(self) -> str:
+        """Where its files are, as people and other tasks are told."""
+        return f"{self.workspace}/jobs/{self.id}"
+
+    @property
     def progress(self) -> tuple[int, int]:
         """Requests done, and in all."""
         total = self.plan.requests + self.plan.carried
