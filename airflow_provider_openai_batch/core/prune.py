@@ -202,8 +202,7 @@ class _Pruning:
                 spent = Shard(id=f"{shard.id}-spent", job_id=NO_JOB, revision="", path="", url="", model=shard.model)
                 spent.state, spent.purse, spent.cost = State.COLLECTED, shard.purse, shard.charge
                 transaction.add(spent).ended_at = shard.last_active_at
-        for waiter in transaction.find(Waiter, job_id=job.id):
-            transaction.delete(waiter)
+        transaction.leave_queues(job.id)
         if job.state != "pruned" and not job.committed and not job.plan.reused:
             job.shards = 0  # It had no answers to pay for again, so its record goes with its files.
         job.state, job.committed, job.files_left, job.stop, job.approval = "pruned", False, True, None, None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from airflow_provider_openai_batch import errors
 from airflow_provider_openai_batch.core.account import Account
-from airflow_provider_openai_batch.core.store.records import UNSENT, Chore, Fate, Job, Stop, Trial, Waiter
+from airflow_provider_openai_batch.core.store.records import UNSENT, Chore, Fate, Job, Stop, Trial
 from airflow_provider_openai_batch.core.store.transaction import Transaction
 from airflow_provider_openai_batch.errors import BatchNotFoundError, ConfigurationError, OpenAIBatchError
 
@@ -25,8 +25,7 @@ def withdraw(transaction: Transaction, job: Job, *, discard: bool) -> None:
     for shard in transaction.shards(job.id, [Chore.SEND, Chore.WATCH]):
         if shard.state in UNSENT:
             shard.requeue(discard=discard)
-    for waiter in transaction.find(Waiter, job_id=job.id):
-        transaction.delete(waiter)
+    transaction.leave_queues(job.id)
 
 
 def error_of(stop: Stop) -> OpenAIBatchError:

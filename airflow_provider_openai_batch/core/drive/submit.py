@@ -12,7 +12,7 @@ from airflow_provider_openai_batch.core.drive.service import CALL_SECONDS, Servi
 from airflow_provider_openai_batch.core.drive.steps import Action, Decision, Step
 from airflow_provider_openai_batch.core.drive.view import load_view
 from airflow_provider_openai_batch.core.runtime import OvertakenError, Runtime
-from airflow_provider_openai_batch.core.store.records import Job, Shard, State, Waiter
+from airflow_provider_openai_batch.core.store.records import Job, Shard, State
 
 log = logging.getLogger(__name__)
 
@@ -23,8 +23,7 @@ def upload_name(shard: Shard) -> str:
 
 def queue(runtime: Runtime, service: Service, job: Job, step: Step) -> None:
     with runtime.store.write() as transaction:
-        for place in transaction.find(Waiter, job_id=job.id):
-            transaction.delete(place)
+        transaction.leave_queues(job.id)
         for ticket in step.tickets:
             transaction.add(ticket)
 

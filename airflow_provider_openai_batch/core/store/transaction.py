@@ -105,6 +105,11 @@ class Transaction:
         self._loaded.pop(_identity(record), None)
         self.connection.execute(_by_key(type(record), "delete"), _key_parameters(record))
 
+    def leave_queues(self, job_id: str) -> None:
+        """Give up the job's place in every lane."""
+        for waiter in self.find(Waiter, job_id=job_id):
+            self.delete(waiter)
+
     def flush(self) -> None:
         for record, before in self._loaded.values():
             data = msgspec.json.encode(record).decode()
