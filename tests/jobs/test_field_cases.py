@@ -21,11 +21,13 @@ def test_a_late_refusal_for_tokens_waits_and_creates_again_from_the_same_upload(
     assert report.attempts == {"1": 5}
 
 
-def test_a_one_row_batch_refused_for_hours_backs_off_until_the_deadline_and_says_why(world):
+@pytest.mark.parametrize("validate_seconds", [0, 1800], ids=["between tries", "during a try"])
+def test_a_one_row_batch_refused_for_hours_backs_off_until_the_deadline_and_says_why(world, validate_seconds):
+    world.emulator.validate_seconds = validate_seconds
     world.emulator.enqueued_token_limit = 1000
     world.emulator.foreign_load(1000)
     world.fails(errors.JobTimeoutError, tickets(1), "refused a batch", timeout=6 * 3600)
-    assert 10 < world.calls("batches.create") < 6 * 12 + 10
+    assert 5 < world.calls("batches.create") < 6 * 12 + 10
     assert world.calls("files.create") == 1
     assert world.emulator.files == []
 

@@ -51,6 +51,8 @@ def _watch(view: View, stage: Stage, decision: Decision) -> None:
             # A stopped job reports at once, but for batches being cancelled: their finished rows come only at the end.
             if shard.cancelled_by if job.stop else (stage is not Stage.SUBMIT or shard.status == "validating"):
                 awaited.append(shard.status.replace("_", " "))
+                if shard.status == "validating" and shard.refusals:
+                    decision.wait("another try, since the service refused a batch as over its limits")
     if awaited:
         decision.wait("batches (" + ", ".join(f"{n} {status}" for status, n in sorted(Counter(awaited).items())) + ")")
 
