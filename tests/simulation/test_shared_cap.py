@@ -41,15 +41,41 @@ def test_processes_that_start_at_once_never_overrun_the_cap(store_url, tmp_path,
     assert len(emulator.bill.entries) == 8 * PROCESSES
 
 
-def test_a_higher_priority_goes_first_though_it_came_last(crowd):
+@pytest.mark.parametrize("validate_seconds", [20, 500])
+@pytest.mark.parametrize("run_seconds", [700, 800, 900])
+def test_a_higher_priority_goes_first_though_it_came_last(crowd, validate_seconds, run_seconds):
     cap = crowd.cap(4)
+    crowd.emulator.run_seconds = run_seconds
     holder, low = (crowd.start(name, tickets(4, n), enqueued_token_limit=cap) for name, n in (("a", 0), ("low", 10)))
     crowd.run(holder, seconds=200)
     crowd.run(holder, low, seconds=200)
+    crowd.emulator.validate_seconds = validate_seconds
     high = crowd.start("high", tickets(8, 20), enqueued_token_limit=cap, priority=1)
     crowd.run(holder, low, high)
     assert crowd.batches(high)[-1].created_at <= crowd.batches(low)[0].created_at
     assert crowd.emulator.refusals == []
+
+
+def test_room_is_kept_for_every_shard_of_a_higher_priority_that_is_between_polls(crowd):
+    given = {"enqueued_token_limit": crowd.cap(4)}
+    holder, low = crowd.start("holder", tickets(4), **given), crowd.start("low", tickets(4, 10), **given)
+    crowd.run(holder, seconds=200)
+    crowd.clock.advance(HOUR)
+    crowd.start("high", tickets(4, 20), priority=1, max_poll_interval=10 * HOUR, **given).advance()
+    crowd.run(holder, low, seconds=600)
+    assert all(batch.ended for batch in crowd.batches(holder))
+    assert crowd.batches(low) == []
+
+
+@pytest.mark.parametrize(("cap_rows", "least", "most"), [(4, 900, HOUR), (100, 0, 1)])
+def test_a_higher_priority_that_is_stuck_in_validation_keeps_only_room_it_needs_and_not_for_long(
+    crowd, cap_rows, least, most
+):
+    given = {"enqueued_token_limit": crowd.cap(cap_rows), "max_requests_per_shard": 1}
+    crowd.emulator.validate_seconds = 10 * HOUR
+    high, low = crowd.start("high", tickets(8), priority=1, **given), crowd.start("low", tickets(1, 20), **given)
+    crowd.run(high, low, seconds=2 * HOUR)
+    assert least <= crowd.batches(low)[0].created_at - crowd.batches(high)[0].created_at < most
 
 
 def test_a_job_keeps_to_its_share_of_the_cap(crowd):

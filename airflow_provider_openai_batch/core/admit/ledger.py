@@ -52,6 +52,7 @@ class Queue:
             model=self.lane.model,
             tokens=shard.tokens,
             requests=shard.requests,
+            all_tokens=job.plan.input_tokens,
             priority=options.priority,
             since=place.since if place else now,
             until=now + 2 * options.max_poll_interval + min(options.doubt_seconds, 120),
@@ -61,7 +62,8 @@ class Queue:
         """Why the shard must wait, or `None` if it may reserve its tokens.
 
         Turns go by priority, then to the job that holds least, then to the one that has waited longest. Room is kept
-        for every job ahead, so small shards can't starve a large one.
+        for the next shard of every job ahead, so small shards can't starve a large one, and for all the shards of a
+        job of higher priority, which may be asleep when several batches end together.
         """
         model = self.lane.model
         if now < self.lane.blocked_until:
@@ -80,7 +82,8 @@ class Queue:
 
         mine = turn(self.ticket(job, shard, now))
         ahead = [waiter for waiter in self.waiters if waiter.job_id != job.id and turn(waiter) < mine]
-        if self.cap and self.held + sum(waiter.tokens for waiter in ahead) + shard.tokens > self.cap:
+        kept = sum(max(one.tokens, one.all_tokens * (one.priority > job.options.priority)) for one in ahead)
+        if self.cap and self.held + kept + shard.tokens > self.cap:
             holders = ", ".join(
                 f"{'this job' if holder == job.id else f'job {holder}'} {tokens:,}"
                 for holder, tokens in held_by.most_common(4)

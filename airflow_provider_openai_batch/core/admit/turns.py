@@ -13,6 +13,8 @@ from airflow_provider_openai_batch.errors import ConfigurationError, CostLimitEr
 
 UNPROVEN_BATCHES = 4
 """While the cap is unknown, any upload may be wasted, so only this many await validation at once."""
+VALIDATION_SECONDS = 15 * 60
+"""A job keeps its place while a batch validates, but no longer than this, so that a stuck one blocks no one."""
 TRIAL_ROWS = 20
 TRIAL_FAILURE_SHARE = 0.9
 PILOT_SLACK = 2
@@ -43,6 +45,10 @@ def decide_sending(view: View, decision: Decision) -> None:
             decision.wait("the pause before another try", shard.due_at)
         elif reason := _own_limit(view, shard, queue):
             decision.wait(reason)
+        elif unproven := _unproven(view, shard, queue):
+            decision.wait("a batch to pass validation before more are sent")
+            if any(now < (other.reserved_at or 0.0) + VALIDATION_SECONDS for other in unproven):
+                tickets.append(queue.ticket(job, shard, now))
         elif _affordable(view, shard, decision):
             tickets += _take_turn(view, shard, queue, decision)
         if decision.steps:
@@ -93,17 +99,20 @@ def _own_limit(view: View, shard: Shard, queue: Queue) -> str | None:
     options = view.job.options
     active = [other for other in view.live if other.state is not State.CREATED or other.in_flight]
     mine = [other for other in active if other.model == shard.model]
-    unproven = sum(other.status in ("", "validating") for other in mine)
-    if unproven and (shard.model not in view.job.validated or queue.lane.refusals):
-        return "a batch to pass validation before more are sent"
-    if queue.cap is None and unproven >= UNPROVEN_BATCHES:
-        return "a batch to pass validation before more are sent"
     if options.max_batches_in_flight and len(active) >= options.max_batches_in_flight:
         return f"one of its {len(active)} batches to end (`max_batches_in_flight`)"
     share = queue.cap * options.max_cap_share if queue.cap and options.max_cap_share < 1 else None
     if share and mine and sum(other.tokens for other in mine) + shard.tokens > share:
         return f"room within its share of the cap, {share:,.0f} tokens"
     return None
+
+
+def _unproven(view: View, shard: Shard, queue: Queue) -> list[Shard]:
+    """The job's batches that have yet to pass validation, if the shard must wait for one of them."""
+    unproven = [other for other in view.live if other.model == shard.model and other.status in ("", "validating")]
+    if shard.model not in view.job.validated or queue.lane.refusals:
+        return unproven
+    return unproven if queue.cap is None and len(unproven) >= UNPROVEN_BATCHES else []
 
 
 def _affordable(view: View, shard: Shard, decision: Decision) -> bool:

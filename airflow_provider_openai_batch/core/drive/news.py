@@ -92,7 +92,7 @@ def observe(transaction: Transaction, job: Job, shard: Shard, batch: Batch, now:
     job.running += batch.rows_done - shard.rows_done
     shard.polls = shard.polls + 1 if status == shard.status else 0
     shard.status, shard.rows_done, shard.polled_at, shard.errors = status, batch.rows_done, now, 0
-    spread = zlib.crc32(f"{shard.id} {shard.polls}".encode()) / 2**32
+    spread = zlib.crc32(f"{batch.id} {shard.polls}".encode()) / 2**32
     shard.due_at = now + job.options.pause(shard.polls) * (1 - JITTER * spread)
     if not shard.in_flight:
         _end(transaction, job, shard, batch, now)

@@ -394,6 +394,8 @@ class Waiter(Record, kw_only=True):
     model: str
     tokens: int
     requests: int
+    all_tokens: int = 0
+    """Of its whole plan, so the most that it can go on to ask for."""
     priority: int
     since: float
     until: float
