@@ -29,7 +29,9 @@ def test_a_one_row_batch_refused_for_hours_backs_off_until_the_deadline_and_says
     world.fails(errors.JobTimeoutError, tickets(1), "refused a batch", timeout=6 * 3600)
     assert 5 < world.calls("batches.create") < 6 * 12 + 10
     assert world.calls("files.create") == 1
-    assert world.emulator.files == []
+    in_flight = [batch.input_file_id for batch in world.emulator.batches if not batch.ended]
+    assert [file.id for file in world.emulator.files] == in_flight
+    assert len(in_flight) == bool(validate_seconds)
 
 
 def test_embedding_batches_wait_when_the_queue_holds_too_many_requests(world):
