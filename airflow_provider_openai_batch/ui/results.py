@@ -54,7 +54,7 @@ class Digest:
 def digest(folder: Folder, job: Job, shards: Sequence[Shard]) -> Digest:
     judged = [shard for shard in shards if shard.results]
     chosen = _affordable(judged)
-    with reporting_file_errors(), _join(folder, job, chosen) as join:
+    with reporting_file_errors(), Join(folder, job, chosen) as join:
         names, answers = join.layout.schema.names, join.layout.answers.fields
         status = _status_column(join)
         source = names[: status - len(answers)][:SAMPLE_SOURCE_COLUMNS]
@@ -80,7 +80,7 @@ def digest(folder: Folder, job: Job, shards: Sequence[Shard]) -> Digest:
 
 def download(folder: Folder, job: Job, shards: Sequence[Shard], statuses: Sequence[str], form: str) -> Iterator[bytes]:
     """The rows of those statuses, in source order, a piece at a time. The first piece is the header."""
-    with reporting_file_errors(), _join(folder, job, shards) as join:
+    with reporting_file_errors(), Join(folder, job, shards) as join:
 
         def written(*tables: pa.Table) -> bytes:
             stream = io.BytesIO()
@@ -91,11 +91,6 @@ def download(folder: Folder, job: Job, shards: Sequence[Shard], statuses: Sequen
         status = _status_column(join)
         for batch in batches(table.filter(pc.is_in(table[status], pa.array(statuses))) for table in join.tables()):
             yield written(pa.Table.from_batches([batch]))[len(header) :]
-
-
-def _join(folder: Folder, job: Job, shards: Sequence[Shard]) -> Join:
-    """Looking writes nothing, so an image is only named."""
-    return Join(folder, job, shards, lambda name, data: name)
 
 
 def _status_column(join: Join) -> int:

@@ -1,5 +1,6 @@
 import base64
 import json
+import re
 import struct
 
 import pyarrow as pa
@@ -68,7 +69,8 @@ def test_images_go_to_files(tmp_path):
 
     body = {"data": [{"b64_json": base64.b64encode(b"\xff\xd8photo").decode()}]}
     paths = answers(AnswerShape(("/v1/images/generations",)), None, body, save=save)["image"].to_pylist()
-    assert paths == [None, "000000001-0.jpg"]
+    assert paths[0] is None
+    assert re.fullmatch(r"000000001-0-\w{12}\.jpg", paths[1])
     assert (tmp_path / paths[1]).read_bytes() == b"\xff\xd8photo"
 
 

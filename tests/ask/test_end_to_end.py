@@ -1,12 +1,13 @@
 import json
+from pathlib import Path
 
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 
-from airflow_provider_openai_batch import Chat, Embeddings, Moderations, Responses, run_job
+from airflow_provider_openai_batch import Chat, Embeddings, Moderations, Responses, errors, run_job
 from airflow_provider_openai_batch.emulator import Emulator
-from tests.world import MODEL, World
+from tests.world import MODEL, World, ready_made
 
 SCHEMA = {"type": "object", "properties": {"label": {"enum": ["a", "b"]}, "score": {"type": "number"}}}
 
@@ -59,6 +60,29 @@ def test_a_ready_made_file_may_mix_endpoints(run, tmp_path):
     for row, column in enumerate(["answer", "embedding", "image"]):
         assert [value is not None for value in table[column]] == [other == row for other in range(3)]
     assert (tmp_path / table["image"][2]).read_bytes().startswith(b"\x89PNG")
+
+
+def test_later_runs_leave_the_images_of_a_published_table_as_they_were(world, tmp_path):
+    def given(*prompts):
+        url, bodies = "/v1/images/generations", [{"model": "gpt-image-1", "prompt": prompt} for prompt in prompts]
+        lines = [{"custom_id": body["prompt"], "method": "POST", "url": url, "body": body} for body in bodies]
+        source = ready_made(tmp_path / "in.jsonl", lines)
+        return {"source": source, "name": prompts[0], "request": None, "destination": tmp_path / "out.parquet"}
+
+    def images():
+        return {str(path): path.read_bytes() for path in (tmp_path / "out_images").iterdir()}
+
+    world.run(**given("cat"))
+    published = images()
+    assert pd.read_parquet(tmp_path / "out.parquet")["image"].tolist() == list(published)
+
+    world.emulator.fail_rows(400, "wolf")
+    report = world.fails(errors.TooManyFailuresError, **given("dog", "wolf")).report
+    assert images() == published
+    assert Path(pd.read_parquet(report.table)["image"][0]).is_relative_to(tmp_path / "workspace")
+
+    world.run(**given("fox"))
+    assert images().items() > published.items()
 
 
 @pytest.mark.parametrize("reuse", [False, True])

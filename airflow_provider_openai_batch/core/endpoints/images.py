@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -53,11 +54,14 @@ class ImageColumns(Columns):
         if answer is None:
             return None
         return [
-            image
-            if isinstance(image, str)
-            else self.save(f"{row:09d}-{number}.{_SUFFIXES.get(image[:2], 'png')}", image)
+            image if isinstance(image, str) else self.save(_file_name(row, number, image), image)
             for number, image in enumerate(msgspec.msgpack.decode(answer))
         ]
+
+
+def _file_name(row: int, number: int, image: bytes) -> str:
+    """With a digest, so that no later run can change an image that a published table names."""
+    return f"{row:09d}-{number}-{hashlib.sha256(image).hexdigest()[:12]}.{_SUFFIXES.get(image[:2], 'png')}"
 
 
 class ImagesEndpoint(Endpoint):

@@ -15,6 +15,11 @@ from airflow_provider_openai_batch.errors import InputError
 Column: TypeAlias = pa.Array | pa.ChunkedArray
 
 
+def only_name(name: str, data: bytes) -> str:
+    """A `Save` for those who look at a table, and write nothing."""
+    return name
+
+
 class AnswerColumns:
     """`fields` are the answer's columns, then `tool_calls` if the job offers tools. All start with `prefix`."""
 

@@ -15,6 +15,7 @@ from airflow_provider_openai_batch.core.count.costs import Costs
 from airflow_provider_openai_batch.core.endpoints.endpoint import Save
 from airflow_provider_openai_batch.core.judge.carried import judge_again
 from airflow_provider_openai_batch.core.judge.causes import STATUS_OF, Cause
+from airflow_provider_openai_batch.core.judge.columns import AnswerColumns, only_name
 from airflow_provider_openai_batch.core.judge.failures import Failures
 from airflow_provider_openai_batch.core.merge.layout import Layout
 from airflow_provider_openai_batch.core.split.carry import Rows
@@ -32,7 +33,7 @@ NOT_SENT = "The job was stopped before this row was answered."
 class Join(ExitStack):
     """`answered` is known once it is made; the other counts once `tables` has run through."""
 
-    def __init__(self, folder: Folder, job: Job, shards: Sequence[Shard], save: Save) -> None:
+    def __init__(self, folder: Folder, job: Job, shards: Sequence[Shard]) -> None:
         super().__init__()
         self._folder, self._job = folder, job
         self.statuses: Counter[str] = Counter()
@@ -41,7 +42,7 @@ class Join(ExitStack):
         self.reused, self.saved_by_reuse = 0, 0.0
         with folder.open(job.revision.snapshot) as snapshot:
             stored = pa.ipc.open_stream(snapshot).schema
-        self.layout = Layout(pa.schema(list(stored)[: -len(OWN_FIELDS)]), job.revision, save)
+        self.layout = Layout(pa.schema(list(stored)[: -len(OWN_FIELDS)]), job.revision)
         judged = [shard for shard in shards if shard.results]
         widest = max((shard.results_size // shard.requests for shard in judged if shard.requests), default=0)
         self._size = max(1, min(BUCKET_ROWS, BUCKET_BYTES // max(widest, 1)))
@@ -85,7 +86,8 @@ class Join(ExitStack):
             part = slice(start, start + self._size)
             yield results.drop_columns(["custom_id"]).take(leaders[part]), followers[part], True
 
-    def tables(self) -> Iterator[pa.Table]:
+    def tables(self, save: Save = only_name) -> Iterator[pa.Table]:
+        answers = AnswerColumns(self._job.revision.shape, self._job.revision.prefix, save)
         row, bucket, outcomes = 0, -1, None
         with self._folder.open(self._job.revision.snapshot) as snapshot:
             for batch in pa.ipc.open_stream(snapshot):
@@ -95,7 +97,7 @@ class Join(ExitStack):
                         outcomes = self._outcomes(bucket)
                     assert outcomes is not None
                     part = outcomes.slice(row % self._size, batch.num_rows)
-                    yield self._joined(batch.slice(0, part.num_rows), part, row)
+                    yield self._joined(batch.slice(0, part.num_rows), part, row, answers)
                     batch, row = batch.slice(part.num_rows), row + part.num_rows
         if row != self._job.plan.rows:
             raise OSError(f"{self._folder.location / self._job.revision.snapshot} is cut short")
@@ -116,7 +118,7 @@ class Join(ExitStack):
             outcomes = outcomes.append_column(name, pa.array(sums))
         return outcomes
 
-    def _joined(self, batch: pa.RecordBatch, outcomes: pa.Table, first_row: int) -> pa.Table:
+    def _joined(self, batch: pa.RecordBatch, outcomes: pa.Table, first_row: int, answers: AnswerColumns) -> pa.Table:
         *source, custom_id, own_cause, own_error, cut = batch.columns
         cause = pc.coalesce(own_cause, outcomes["cause"], pa.scalar(Cause.CANCELLED, pa.int8()))
         causes = cause.to_numpy()
@@ -135,7 +137,7 @@ class Join(ExitStack):
         urls = pa.array(self._urls, pa.string()).take(outcomes["url"]) if several else None
         columns = [
             *source,
-            *self.layout.answers.arrays(outcomes["answer"], outcomes["tool_calls"], urls, first_row),
+            *answers.arrays(outcomes["answer"], outcomes["tool_calls"], urls, first_row),
             pa.array([STATUS_OF[cause] for cause in Cause]).take(cause),
             error,
             attempts,

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import pyarrow as pa
 
-from airflow_provider_openai_batch.core.endpoints.endpoint import Save
-from airflow_provider_openai_batch.core.judge.columns import AnswerColumns
+from airflow_provider_openai_batch.core.judge.columns import AnswerColumns, only_name
 from airflow_provider_openai_batch.core.store.records import Revision
 from airflow_provider_openai_batch.core.tables.columns import fold, listed
 from airflow_provider_openai_batch.errors import InputError
@@ -22,8 +21,8 @@ OWN_TYPES = {
 
 
 class Layout:
-    def __init__(self, source: pa.Schema, revision: Revision, save: Save = lambda name, data: name) -> None:
-        self.answers = AnswerColumns(revision.shape, revision.prefix, save)
+    def __init__(self, source: pa.Schema, revision: Revision) -> None:
+        self.answers = AnswerColumns(revision.shape, revision.prefix, only_name)
         own = OWN_TYPES | ({"batch_cut": pa.bool_()} if revision.cuts else {})
         # Spreadsheets and databases ignore case, so names that differ only in that clash too.
         taken = {fold(name) for name in source.names}

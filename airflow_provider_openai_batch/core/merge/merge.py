@@ -39,7 +39,7 @@ def merge(runtime: Runtime, job_id: str, destination: Any = None) -> Report:
     _refuse_unfinished(job, shards)
     target = None if destination is None else open_destination(destination, runtime.locate)
     asked = job.plan.rows - job.plan.skipped
-    with reporting_file_errors(), Join(runtime.folder(job), job, shards, _saver(runtime, job, target)) as join:
+    with reporting_file_errors(), Join(runtime.folder(job), job, shards) as join:
         failed, allowed = asked - join.answered, job.options.allowed_failures(asked)
         report = _write(runtime, job, shards, join, target if failed <= allowed else None)
     if failed <= allowed:
@@ -62,7 +62,7 @@ def stopped(runtime: Runtime, job_id: str) -> OpenAIBatchError:
     if job.stop is None:
         return UnavailableError(f"Job {job.id} had stopped, and another worker has just resumed it. Run again to join.")
     error = error_of(job.stop)
-    with reporting_file_errors(), Join(runtime.folder(job), job, shards, _saver(runtime, job, None)) as join:
+    with reporting_file_errors(), Join(runtime.folder(job), job, shards) as join:
         error.report = _write(runtime, job, shards, join, None)
     _record(runtime, job, error.report, job.state, job.note)
     return error
@@ -109,11 +109,11 @@ def _write(runtime: Runtime, job: Job, shards: list[Shard], join: Join, target: 
         target = open_destination(str(folder.location / TABLE), lambda _: folder.location / TABLE)
     else:
         target.check(layout.schema, job.revision.key, rows=job.plan.rows)
-    target.write(layout.schema, join.tables(), job.revision.key, layout.untrusted)
+    target.write(layout.schema, join.tables(save), job.revision.key, layout.untrusted)
 
     def load() -> pa.Table:
-        with reporting_file_errors(), Join(folder, job, shards, save) as again:
-            return pa.concat_tables([layout.schema.empty_table(), *again.tables()])
+        with reporting_file_errors(), Join(folder, job, shards) as again:
+            return pa.concat_tables([layout.schema.empty_table(), *again.tables(save)])
 
     priced = not usage.unpriced
     report = Report(
