@@ -23,7 +23,7 @@ from airflow_provider_openai_batch.core.options import Options
 from airflow_provider_openai_batch.core.runtime import Clock, Repair, Runtime, SystemClock
 from airflow_provider_openai_batch.core.split.order import Order
 from airflow_provider_openai_batch.core.split.partition import partition, plan
-from airflow_provider_openai_batch.core.store.database import open_store
+from airflow_provider_openai_batch.core.store.database import is_missing, open_store
 from airflow_provider_openai_batch.core.store.records import Job
 from airflow_provider_openai_batch.errors import ConfigurationError
 
@@ -104,7 +104,7 @@ def plan_job(
         whose = account_of(client, account)
     with ExitStack() as stack:
         store_url = store_url or settings.setting("store_url") or settings.default_store_url()
-        if store_url.startswith("sqlite:///") and not os.path.exists(store_url.removeprefix("sqlite:///")):
+        if is_missing(store_url):
             store_url = f"sqlite:///{stack.enter_context(tempfile.TemporaryDirectory())}/store.db"
         return plan(local_runtime(store_url, workspace, clock), whose, order)
 

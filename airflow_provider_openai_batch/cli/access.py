@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import os
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
 
 from airflow_provider_openai_batch.core import locations, settings
 from airflow_provider_openai_batch.core.drive.service import Service, account_of
+from airflow_provider_openai_batch.core.drive.stops import refuse_other_service
 from airflow_provider_openai_batch.core.runtime import Runtime
 from airflow_provider_openai_batch.core.store import schema
-from airflow_provider_openai_batch.core.store.database import open_store
+from airflow_provider_openai_batch.core.store.database import is_missing, open_store
 from airflow_provider_openai_batch.core.store.records import Job
 from airflow_provider_openai_batch.errors import ConfigurationError, InputError
 
@@ -31,7 +31,7 @@ def runtime_for(args: Namespace) -> Runtime:
 
         return airflow_runtime()
     url = url or settings.default_store_url()
-    if url.startswith("sqlite:///") and not Path(url.removeprefix("sqlite:///")).exists():
+    if is_missing(url):
         raise NoStoreError(f"There is no store at {url}. Set AIRFLOW_HOME, or give --store-url.")
     return Runtime(open_store(url), settings.setting("workspace") or settings.default_workspace(), _locate)
 
@@ -75,9 +75,9 @@ def service_for(job: Job) -> Service:
         from airflow_provider_openai_batch.hooks import OpenAIBatchHook
 
         try:
-            if (service := OpenAIBatchHook(job.connection).get_service()).account.service == job.service:
-                return service
-            problem = f"The connection {job.connection!r} now points elsewhere. "
+            service = OpenAIBatchHook(job.connection).get_service()
+            refuse_other_service(job, service.account)
+            return service
         except ConfigurationError as error:
             problem = f"{error} "
     if os.environ.get("OPENAI_API_KEY") and account_of(client := openai.OpenAI()).service == job.service:

@@ -15,6 +15,7 @@ from typing import Any
 from airflow_provider_openai_batch.core.admit.budget import DAY_SECONDS
 from airflow_provider_openai_batch.core.drive.replies import File, ServiceError
 from airflow_provider_openai_batch.core.drive.service import Service
+from airflow_provider_openai_batch.core.drive.stops import refuse_other_service
 from airflow_provider_openai_batch.core.drive.submit import upload_name
 from airflow_provider_openai_batch.core.locations import Location
 from airflow_provider_openai_batch.core.runtime import Runtime
@@ -160,8 +161,7 @@ class _Pruning:
             self.listings[key] = None
             try:
                 service = self.service_for(job)
-                if service.account.service != job.service:
-                    raise ConfigurationError(f"The connection {job.connection!r} now points elsewhere.")
+                refuse_other_service(job, service.account)
                 self.listings[key] = service, [*service.files(), *service.files("batch_output")]
             except (OpenAIBatchError, ServiceError) as error:
                 self.result.notes.append(f"The files at {job.service} were not looked at: {error}")

@@ -43,6 +43,13 @@ def test_jobs_and_show_describe_every_job(command, openai_batch_emulator):
     assert command("show", "nothing") == (1, "No job has the name or id 'nothing'. `openai-batch jobs` lists them.\n")
 
 
+def test_a_store_url_may_have_a_query(command, world):
+    world.store_url += "?timeout=30"
+    report = world.run(tickets(5))
+    assert command("jobs", "--store-url", world.store_url, "--json")[1][0]["id"] == report.job_id
+    assert world.plan(tickets(5)).requests == 0
+
+
 def test_cancel_stops_the_batches_of_a_job_that_nobody_drives(command, abandoned):
     status, said = command("cancel", "left running", "--json")
     assert (status, said["cancelled"], abandoned.batches[0].status) == (0, [abandoned.batches[0].id], "cancelled")

@@ -1,11 +1,14 @@
 """Moments at which a second worker, a dead job or a late batch could do harm."""
 
+import dataclasses
+
 import pytest
 
 from airflow_provider_openai_batch import Chat
+from airflow_provider_openai_batch.core.drive.service import Service
 from airflow_provider_openai_batch.core.drive.stages import request_cancel
 from airflow_provider_openai_batch.core.merge.merge import stopped
-from airflow_provider_openai_batch.errors import UnavailableError
+from airflow_provider_openai_batch.errors import ConfigurationError, UnavailableError
 from tests.world import Crash, tickets
 
 HOUR = 3600
@@ -86,3 +89,16 @@ def test_a_shard_that_costs_more_than_the_daily_limit_goes_a_part_each_day(crowd
         crowd.clock.advance(24 * HOUR)
     crowd.world.assert_whole(crowd.report(job), rows)
     assert crowd.emulator.bill.total > crowd.account["max_daily_cost"]
+
+
+def test_a_connection_that_is_repointed_during_a_wait_gets_no_call(crowd):
+    job = crowd.start("job", tickets(8), enqueued_token_limit=crowd.cap(4))
+    crowd.run(job, seconds=200)
+    crowd.clock.advance(3600)
+    elsewhere = crowd.emulator.client().with_options(base_url="http://127.0.0.1/other/v1")
+    calls = len(crowd.emulator.calls)
+    with pytest.raises(ConfigurationError, match="now points at"):
+        dataclasses.replace(job, service=Service(elsewhere)).advance()
+    assert len(crowd.emulator.calls) == calls
+    crowd.run(job)
+    crowd.world.assert_whole(crowd.report(job), tickets(8))

@@ -13,7 +13,7 @@ from airflow_provider_openai_batch.core.drive.reconcile import decide
 from airflow_provider_openai_batch.core.drive.replies import ServiceError
 from airflow_provider_openai_batch.core.drive.service import Service
 from airflow_provider_openai_batch.core.drive.steps import LIGHT, Action, Stage, Step
-from airflow_provider_openai_batch.core.drive.stops import stop_job
+from airflow_provider_openai_batch.core.drive.stops import refuse_other_service, stop_job
 from airflow_provider_openai_batch.core.drive.view import View, load_view
 from airflow_provider_openai_batch.core.runtime import OvertakenError, Runtime
 from airflow_provider_openai_batch.core.store.records import Job, Kind, Shard
@@ -60,6 +60,7 @@ class Driver:
                 polls_due = polled_at = now
             with self.runtime.store.read() as transaction:
                 view = load_view(transaction, self.job_id, self.service.account, now, polls_due)
+            refuse_other_service(view.job, self.service.account)  # A connection can be edited during any wait.
             decision = decide(view, self.stage)
             if not decision.steps:
                 self._note(view.job, decision.reasons)

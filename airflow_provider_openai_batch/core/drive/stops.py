@@ -45,13 +45,17 @@ def restart(transaction: Transaction, job: Job, now: float, *, fresh_attempts: b
         shard.revived = [fate for fate in shard.fates if fate in fates or fate in shard.revived]
 
 
-def take_up(transaction: Transaction, job: Job, account: Account, now: float) -> None:
-    """A worker starts on the job."""
+def refuse_other_service(job: Job, account: Account) -> None:
     if job.service not in ("", account.service) and (job.committed or job.plan.reused):
         raise ConfigurationError(
             f"Job {job.id} ran against {job.service}, and the connection now points at {account.service}. Answers "
             "never pass between services. Nothing was sent. Restore the connection, or clear the whole run."
         )
+
+
+def take_up(transaction: Transaction, job: Job, account: Account, now: float) -> None:
+    """A worker starts on the job."""
+    refuse_other_service(job, account)
     job.service, job.account, job.connection = account.service, account.name, account.connection
     job.taken_at = now
     if job.started_at is None:

@@ -59,9 +59,15 @@ class Store:
             ) from None
 
 
+def is_missing(url: str) -> bool:
+    """Whether the store is a SQLite file that opening would create."""
+    parsed = _parsed(url)
+    return parsed.get_backend_name() == "sqlite" and not Path(parsed.database or "").exists()
+
+
 def open_store(url: str) -> Store:
     """One pool of connections for each store and process."""
-    if url.startswith("sqlite") and not Path(url.partition(":///")[2].partition("?")[0]).exists():
+    if is_missing(url):
         _open.cache_clear()  # A pool would go on writing to a file that was deleted.
     return _open(url, os.getpid())
 
@@ -71,11 +77,15 @@ def _open(url: str, _process: int) -> Store:
     return Store(url)
 
 
-def _engine(text: str) -> sa.Engine:
+def _parsed(text: str) -> sa.URL:
     try:
-        url = sa.make_url(text)
+        return sa.make_url(text)
     except sa.exc.ArgumentError:
         raise ConfigurationError("`store_url` must look like sqlite:////path/store.db or postgresql://...") from None
+
+
+def _engine(text: str) -> sa.Engine:
+    url = _parsed(text)
     backend = url.get_backend_name()
     if backend == "sqlite" and url.database not in (None, "", ":memory:"):
         Path(str(url.database)).parent.mkdir(parents=True, exist_ok=True)
