@@ -27,7 +27,7 @@ Unsent = dict[int, tuple[str, str]]
 
 _IMAGE_URL = re.compile(r"https?://|data:image/", re.IGNORECASE)
 _UNCOUNTED = -1
-_BLOCK_BYTES = 16 * 2**20
+_BLOCK_BYTES = 4 * 2**20
 # Constant text after the row's own is worth a warning from this length.
 _UNCACHED_TOKENS = 200
 
@@ -92,8 +92,14 @@ class RowAsker(Survey):
         # Long instructions make the lines many times larger than their drafts.
         line_bytes = self._pictured.size + drafts.nbytes // max(drafts.num_rows, 1)
         block = max(1, _BLOCK_BYTES // line_bytes)
+        texts, tokens = drafts["text"].to_numpy().tolist(), drafts["tokens"].to_numpy().copy()
+        uncounted = tokens == _UNCOUNTED
+        tokens[uncounted] = self._plain.count(list(compress(texts, uncounted.tolist())))
+        if self._image_column:
+            tokens[uncounted & drafts["image"].is_valid().to_numpy()] += self._pictured.tokens - self._plain.tokens
         for start in range(0, drafts.num_rows, block):
-            yield self._lines(drafts.slice(start, block))
+            part = slice(start, start + block)
+            yield self._lines(drafts[part], texts[part], tokens[part].tolist())
 
     def warnings(self) -> list[str]:
         warnings = super().warnings()
@@ -112,19 +118,15 @@ class RowAsker(Survey):
             )
         return warnings
 
-    def _lines(self, drafts: pa.Table) -> Lines:
-        rows, custom_ids, texts = (drafts[name].to_numpy().tolist() for name in ("row", "custom_id", "text"))
-        tokens = drafts["tokens"].to_numpy().copy()
-        uncounted = tokens == _UNCOUNTED
-        tokens[uncounted] = self._plain.count(list(compress(texts, uncounted.tolist())))
+    def _lines(self, drafts: pa.Table, texts: list[str], tokens: list[int]) -> Lines:
+        rows, custom_ids = (drafts[name].to_numpy().tolist() for name in ("row", "custom_id"))
         lines = self._plain.lines(custom_ids, texts)
         for index, image in enumerate(drafts["image"].to_pylist() if self._image_column else ()):
             if image:
                 lines[index] = self._pictured.line_with_image(custom_ids[index], texts[index], image)
-                tokens[index] += uncounted[index] * (self._pictured.tokens - self._plain.tokens)
         inputs, limits = [1] * len(rows), [self._plain.output_limit] * len(rows)
         model = self._plain.body["model"]
-        return Lines(self._endpoint.url, model, rows, custom_ids, lines, tokens.tolist(), inputs, limits)
+        return Lines(self._endpoint.url, model, rows, custom_ids, lines, tokens, inputs, limits)
 
     def _cells(self, table: pa.Table) -> tuple[dict[str, list[str]], Unsent]:
         cells: dict[str, list[str]] = {}

@@ -35,8 +35,6 @@ _PATTERNS = {
 _PIECE = 20_000
 # What a piece that ends inside a word may hide.
 _SEAM_TOKENS = 2
-# Below this, a second thread costs more than it gains.
-_THREAD_CHARACTERS = 200_000
 
 
 def vocabulary_for(model: str) -> str:
@@ -56,21 +54,20 @@ def count_each(texts: Sequence[str], vocabulary: str = O200K, *, fast: bool = Tr
 
     It uses the `fast` extra if that is installed, unless `fast` is false.
     """
-    lengths = list(map(len, texts))
-    if max(lengths, default=0) > _PIECE:
+    if max(map(len, texts), default=0) > _PIECE:
         counts = count_each([text if len(text) <= _PIECE else "" for text in texts], vocabulary, fast=fast)
         for index, text in enumerate(texts):
             if len(text) > _PIECE:
                 pieces, seams = _pieces(text)
                 counts[index] = sum(count_each(pieces, vocabulary, fast=fast)) + seams * _SEAM_TOKENS
         return counts
+    # On one thread: a second costs either library more CPU, which a worker shares with other tasks.
     if fast and _has_fast_extra():
         import toktok
 
         # A lone surrogate is for tiktoken alone.
         with suppress(UnicodeEncodeError):
-            return list(toktok.batch_count(texts, vocabulary, 2 if sum(lengths) > _THREAD_CHARACTERS else 1))
-    # On two threads tiktoken takes more than twice the CPU, and no less time.
+            return list(toktok.batch_count(texts, vocabulary, 1))
     return list(map(len, map(_encoding(vocabulary).encode_ordinary, texts)))
 
 

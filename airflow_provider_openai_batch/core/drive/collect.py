@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import logging
 import math
 from collections.abc import Iterator
@@ -14,7 +15,7 @@ from airflow_provider_openai_batch.core.admit.turns import going_badly
 from airflow_provider_openai_batch.core.buckets import Numbers
 from airflow_provider_openai_batch.core.count.costs import Costs
 from airflow_provider_openai_batch.core.drive.news import run_out_of_credit
-from airflow_provider_openai_batch.core.drive.service import Service
+from airflow_provider_openai_batch.core.drive.service import BLOCK_BYTES, Service
 from airflow_provider_openai_batch.core.drive.steps import Step
 from airflow_provider_openai_batch.core.judge.causes import STOPPED, UNRUN, Cause
 from airflow_provider_openai_batch.core.judge.failures import Failures
@@ -87,7 +88,7 @@ def _download(service: Service, folder: Folder, files: dict[str, str]) -> list[s
 def _lines(folder: Folder, paths: list[str]) -> Iterator[bytes]:
     for path in paths:
         with folder.open(path) as file:
-            yield from file
+            yield from io.BufferedReader(file, BLOCK_BYTES)
 
 
 def _results(shard: Shard, index: pa.Table, judged: pa.Table, unseen: Numbers) -> pa.Table:

@@ -18,6 +18,7 @@ T = TypeVar("T")
 
 CALL_SECONDS = 60.0
 TRANSFER_SECONDS = 600.0
+BLOCK_BYTES = 2**20
 UPLOAD_EXPIRY = {"anchor": "created_at", "seconds": 30 * 24 * 3600}
 LISTING_MARGIN_SECONDS = 3600
 
@@ -116,7 +117,7 @@ class Service:
         content = self._client.files.with_streaming_response.content
         with _translating(), content(file_id, timeout=TRANSFER_SECONDS) as response:
             try:
-                yield from response.iter_bytes()
+                yield from response.iter_bytes(BLOCK_BYTES)
             except Exception as error:  # A cut download raises the HTTP library's own errors.
                 raise ServiceError(None, "", f"the download of {file_id} broke off ({type(error).__name__})") from None
 
