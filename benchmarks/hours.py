@@ -1,9 +1,10 @@
 """Hours under a cap, on the emulator's clock: this scheduler against the usual ways of running batches.
 
-    python benchmarks/hours.py [--seeds 3] [--json]
+    python -m benchmarks.hours [--seeds 3] [--json]
 
 A batch takes 15 minutes to 2 hours under 10,000 requests, 1 to 6 hours up to 30,000 and 4 to 18 above, drawn evenly,
-after a minute of validation. Two in a hundred expire part-way. The model is an assumption, not a measurement.
+after a minute of validation. Two in a hundred are so slow that they expire part-way, after 24 hours. The model is an
+assumption, not a measurement.
 """
 
 import argparse
@@ -16,6 +17,7 @@ import statistics
 import tempfile
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
@@ -64,14 +66,11 @@ def workloads(cap_requests):
     return {"one job": [Work("back", 25 * cap_requests)], "mixed": [Work("back", 25 * cap_requests), *nights]}
 
 
-def batch_seconds(stragglers):
-    def draw(rows, rng):
-        if stragglers and rng.random() < EXPIRE_RATE:
-            return rng.uniform(24, 48) * HOUR
-        requests = rows * SCALE
-        return HOUR * rng.uniform(*((0.25, 2) if requests < 10_000 else (1, 6) if requests <= 30_000 else (4, 18)))
-
-    return draw
+def batch_seconds(rows, rng):
+    if rng.random() < EXPIRE_RATE:
+        return rng.uniform(24, 48) * HOUR
+    requests = rows * SCALE
+    return HOUR * rng.uniform(*((0.25, 2) if requests < 10_000 else (1, 6) if requests <= 30_000 else (4, 18)))
 
 
 def our_rows(given):
@@ -84,11 +83,11 @@ def full_rows(given):
     return min(MAX_REQUESTS, given.cap // REQUEST_TOKENS) // SCALE
 
 
-def ours(emulator, runtime, work, given):
+def ours(emulator, runtime, work, given, **chosen):
     """Each way of scheduling is a generator of the times at which it next wants to run."""
     cap = emulator.enqueued_token_limit
     sizing = {"enqueued_token_limit": cap, "max_requests_per_shard": our_rows(given)}
-    options = Options().updated(sizing | {"max_poll_interval": given.max_poll_interval})
+    options = Options().updated(sizing | chosen | {"max_poll_interval": given.max_poll_interval})
     source, service = pa.table({"text": work.texts}), Service(emulator.client())
     order = Order(
         name=work.name, source=source, request=Chat(model=MODEL, prompt="{text}"), options=options, whole=True
@@ -145,6 +144,7 @@ def _line(text):
 
 WAYS = {
     "this package": ours,
+    "this package, waiting for stragglers": partial(ours, resend_stragglers=False),
     "one full batch at a time": baseline(1, full_rows),
     "submit all and retry": baseline(math.inf, full_rows),
     "submit all, at our shard size": baseline(math.inf, our_rows),
@@ -154,12 +154,7 @@ WAYS = {
 def simulate(way, works, seed, given):
     clock, cap = ManualClock(), given.cap // REQUEST_TOKENS // SCALE * ROW_TOKENS
     emulator = Emulator(
-        clock=clock,
-        seed=seed,
-        enqueued_token_limit=cap,
-        validate_seconds=60,
-        run_seconds=batch_seconds(given.stragglers),
-        expire_rate=0 if given.stragglers else EXPIRE_RATE,
+        clock=clock, seed=seed, enqueued_token_limit=cap, validate_seconds=60, run_seconds=batch_seconds
     )
     start, hours = clock.now(), {}
     with tempfile.TemporaryDirectory(dir="/dev/shm" if Path("/dev/shm").is_dir() else None) as folder:
@@ -218,7 +213,6 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--cap", type=int, default=20_000_000, help="enqueued tokens; a request has 500")
-    parser.add_argument("--stragglers", action="store_true", help="an expiring batch holds its tokens for all 24 hours")
     parser.add_argument("--shard-requests", type=int, help="in place of the size that this package chooses")
     parser.add_argument("--max-poll-interval", type=float)
     parser.add_argument("--only", nargs="*", help="the lines whose workload and way have these words")

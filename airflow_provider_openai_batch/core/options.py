@@ -39,6 +39,7 @@ class Options(msgspec.Struct, frozen=True, omit_defaults=True):
     max_bytes_per_shard: Count | None = None
     max_batches_in_flight: Count | None = None
 
+    resend_stragglers: bool = True
     poll_interval: Seconds = 30.0
     max_poll_interval: Seconds = 300.0
     doubt_seconds: Seconds = 600.0

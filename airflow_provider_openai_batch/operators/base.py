@@ -65,6 +65,7 @@ class JobOperator(BaseOperator):
         max_requests_per_shard: int | str | None = None,
         max_bytes_per_shard: int | str | None = None,
         max_batches_in_flight: int | str | None = None,
+        resend_stragglers: bool | str | None = None,
         poll_interval: float | timedelta | str | None = None,
         max_poll_interval: float | timedelta | str | None = None,
         doubt_seconds: float | str | None = None,

@@ -9,6 +9,7 @@ import time
 import traceback
 from collections import Counter
 
+from airflow_provider_openai_batch.core.drive.stragglers import LEAST_SECONDS
 from tests.simulation.scenario import draw
 from tests.simulation.simulation import Simulation, scratch
 
@@ -27,6 +28,10 @@ def run_seed(root, verbose, seed):
         "rows": sum(len(owner.version.texts) for owner in simulation.owners),
         "batches": len(emulator.batches),
         "requests billed": len(emulator.bill.entries),
+        "stragglers cancelled": sum(
+            batch.status == "cancelled" and batch.ended_at - batch.created_at > LEAST_SECONDS
+            for batch in emulator.batches
+        ),
         "refusals": len(emulator.refusals),
         "seeds with a create later than doubt_seconds": simulation.scenario.twins,
         "requests paid twice in those seeds": len(emulator.bill.bodies_paid_twice) * simulation.scenario.twins,

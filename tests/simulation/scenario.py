@@ -7,6 +7,7 @@ MODELS = ("gpt-4o-mini", "gpt-4.1-mini")
 OUTPUT_LIMIT = 12
 ROW_CEILING = 6e-6
 """About the most dollars that a row can cost."""
+STRAGGLER = 6 * 3600
 PASSING_FAULTS = (500, 429, "timeout", "missing", "unreadable", "repeated", "empty")
 FINAL_FAULTS = {400: "failed", "refusal": "refused", "length": "invalid"}
 OPERATIONS = ("files.create", "files.retrieve", "files.content", "files.delete", "files.list")
@@ -98,6 +99,8 @@ def draw(seed):
     scenario.faults += [_fault(rng, cap) for _ in range(rng.choice((0, 1, 2, 4)))]
     if scenario.twins:
         scenario.faults.insert(0, ("delay_create", (rng.uniform(600, 2000),), {"skip": rng.randrange(2)}))
+    if rng.random() < 0.1:
+        scenario.service["run_seconds"] = lambda rows, rng: rng.uniform(100, 1200) + STRAGGLER * (rng.random() < 0.2)
     return scenario
 
 

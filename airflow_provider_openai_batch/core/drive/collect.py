@@ -6,6 +6,7 @@ import io
 import logging
 import math
 from collections.abc import Iterator
+from typing import cast
 
 import numpy as np
 import pyarrow as pa
@@ -88,7 +89,7 @@ def _download(service: Service, folder: Folder, files: dict[str, str]) -> list[s
 def _lines(folder: Folder, paths: list[str]) -> Iterator[bytes]:
     for path in paths:
         with folder.open(path) as file:
-            yield from io.BufferedReader(file, BLOCK_BYTES)
+            yield from io.BufferedReader(cast("io.RawIOBase", file), BLOCK_BYTES)
 
 
 def _results(shard: Shard, index: pa.Table, judged: pa.Table, unseen: Numbers) -> pa.Table:

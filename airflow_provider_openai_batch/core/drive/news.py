@@ -10,6 +10,7 @@ import msgspec
 
 from airflow_provider_openai_batch.core.drive.replies import CREATE_KEY, JOB_KEY, SHARD_KEY, Batch, Fault, Objection
 from airflow_provider_openai_batch.core.drive.stops import stop_job
+from airflow_provider_openai_batch.core.drive.stragglers import note_finish
 from airflow_provider_openai_batch.core.store.records import UNSENT, Job, Kind, Shard, State, Waiter
 from airflow_provider_openai_batch.core.store.transaction import Transaction
 from airflow_provider_openai_batch.errors import BatchCancelledError, BatchFailedError, OutOfCreditError
@@ -117,6 +118,8 @@ def _end(transaction: Transaction, job: Job, shard: Shard, batch: Batch, now: fl
     if shard.status in ("completed", "expired"):
         seconds = min(now - (shard.created_at or now), 24 * 3600)
         lane.batch_seconds = seconds if lane.batch_seconds is None else 0.8 * lane.batch_seconds + 0.2 * seconds
+        if shard.status == "completed":
+            note_finish(job, shard, seconds, now)
 
 
 def reject(transaction: Transaction, job: Job, shard: Shard, faults: Sequence[Fault], now: float) -> None:

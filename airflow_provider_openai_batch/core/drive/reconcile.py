@@ -6,6 +6,7 @@ from collections import Counter
 
 from airflow_provider_openai_batch.core.admit.turns import decide_sending
 from airflow_provider_openai_batch.core.drive.steps import Action, Decision, Stage, Step
+from airflow_provider_openai_batch.core.drive.stops import is_unwanted
 from airflow_provider_openai_batch.core.drive.view import View
 from airflow_provider_openai_batch.core.store.records import UNSENT, Chore, State
 from airflow_provider_openai_batch.errors import JobTimeoutError
@@ -40,10 +41,9 @@ def _watch(view: View, stage: Stage, decision: Decision) -> None:
             if job.stop is None or cancelling:
                 decision.wait("proof of whether a create whose reply was lost took effect", shard.due_at)
         elif shard.in_flight:
-            unwanted = cancelling or not shard.wanted
             if shard.counted != job.revision.id:
                 decision.do(Action.RECOUNT, shard)
-            elif unwanted and shard.status != "cancelling" and (due or not shard.cancelled_by):
+            elif is_unwanted(job, shard, view.now) and shard.status != "cancelling" and (due or not shard.cancelled_by):
                 decision.do(Action.CANCEL, shard)
             elif due:
                 decision.do(Action.POLL, shard)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from airflow_provider_openai_batch import errors
 from airflow_provider_openai_batch.core.account import Account
-from airflow_provider_openai_batch.core.store.records import UNSENT, Chore, Fate, Job, Stop, Trial
+from airflow_provider_openai_batch.core.drive.stragglers import straggles
+from airflow_provider_openai_batch.core.store.records import UNSENT, Chore, Fate, Job, Shard, Stop, Trial
 from airflow_provider_openai_batch.core.store.transaction import Transaction
 from airflow_provider_openai_batch.errors import BatchNotFoundError, ConfigurationError, OpenAIBatchError
 
@@ -26,6 +27,11 @@ def withdraw(transaction: Transaction, job: Job, *, discard: bool) -> None:
         if shard.state in UNSENT:
             shard.requeue(discard=discard)
     transaction.leave_queues(job.id)
+
+
+def is_unwanted(job: Job, shard: Shard, now: float) -> bool:
+    """Whether its batch should be cancelled."""
+    return not shard.wanted or bool(job.stop and job.stop.cancels) or straggles(job, shard, now)
 
 
 def error_of(stop: Stop) -> OpenAIBatchError:

@@ -8,6 +8,7 @@ from airflow_provider_openai_batch.core.drive.news import adopt, doubt, observe,
 from airflow_provider_openai_batch.core.drive.replies import Fault, ServiceError
 from airflow_provider_openai_batch.core.drive.service import Service
 from airflow_provider_openai_batch.core.drive.steps import Step
+from airflow_provider_openai_batch.core.drive.stops import is_unwanted
 from airflow_provider_openai_batch.core.runtime import Runtime
 from airflow_provider_openai_batch.core.store.records import Job, Shard, State
 
@@ -25,8 +26,10 @@ def poll(runtime: Runtime, service: Service, job: Job, step: Step) -> None:
 
 def cancel(runtime: Runtime, service: Service, job: Job, step: Step) -> None:
     with runtime.changing(step.shard) as (_, job, shard):
-        if shard.counted != job.revision.id or (shard.wanted and not (job.stop and job.stop.cancels)):
+        if shard.counted != job.revision.id or not is_unwanted(job, shard, runtime.clock.now()):
             return
+        if shard.wanted and not job.stop:
+            log.info("Batch %s is far behind the job's others. Its unfinished rows go in a new one.", shard.batch_id)
         shard.cancelled_by = shard.cancelled_by or "job"
     batch = service.cancel(str(shard.batch_id))
     with runtime.changing(shard) as (transaction, job, shard):

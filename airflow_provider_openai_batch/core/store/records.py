@@ -281,6 +281,14 @@ class Trial(Record, kw_only=True, omit_defaults=True):
         return sum(failure.rows for failure in self.failures)
 
 
+class Finish(Record, kw_only=True):
+    """A batch that completed."""
+
+    at: float
+    seconds: float
+    requests: int
+
+
 class Origin(Record, kw_only=True):
     """The Airflow tasks that run a job."""
 
@@ -332,6 +340,8 @@ class Job(Record, kw_only=True, omit_defaults=True):
     approved: str | None = None
 
     validated: list[str] = []
+    finishes: list[Finish] = []
+    """The last few."""
     pilot_pending: bool = False
     doubted_since: int | None = None
     twins_checked: str = ""
