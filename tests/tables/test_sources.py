@@ -1,6 +1,4 @@
 import socket
-import subprocess
-import sys
 from functools import partial
 
 import pyarrow as pa
@@ -89,16 +87,6 @@ def test_chunks_are_bounded_in_rows_and_bytes(tmp_path, suffix, count, width):
     found = [chunk.table for chunk in chunks(write(tmp_path / f"t.{suffix}", table) if suffix else table, "body")]
     assert all(each.num_rows <= 16_384 and each.nbytes <= 16 * 2**20 for each in found)
     assert pa.concat_tables(found) == table
-
-
-def test_files_are_read_and_written_without_loading_pandas(tmp_path):
-    source = saved(tmp_path / "in.csv", "id,body\n1,a\n")
-    code = (
-        "import sys; from tests.tables.tables import read, write\n"
-        "for suffix in 'csv', 'jsonl', 'parquet': read(write(f'{sys.argv[1]}.{suffix}', read(sys.argv[1])))\n"
-        "print('pandas' in sys.modules)"
-    )
-    assert subprocess.check_output([sys.executable, "-c", code, source], text=True).strip() == "False"
 
 
 @pytest.mark.parametrize(

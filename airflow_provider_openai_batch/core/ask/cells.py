@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 import pyarrow as pa
 
-from airflow_provider_openai_batch.core.tables.arrays import is_text
+from airflow_provider_openai_batch.core.tables.types import is_text
 
 
 def column_texts(column: pa.ChunkedArray) -> tuple[list[str], list[int]]:

@@ -11,12 +11,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from airflow_provider_openai_batch.core.locations import Location
-from airflow_provider_openai_batch.core.tables.arrays import is_list, is_text, with_leaves
 from airflow_provider_openai_batch.core.tables.columns import distinct_names
 from airflow_provider_openai_batch.core.tables.files import reading
 from airflow_provider_openai_batch.core.tables.protocols import Chunk
 from airflow_provider_openai_batch.core.tables.read.parts import CHUNK_BYTES, CHUNK_ROWS, Hints, Part, places
 from airflow_provider_openai_batch.core.tables.read.values import not_unicode
+from airflow_provider_openai_batch.core.tables.types import is_list, is_text, with_leaves
 from airflow_provider_openai_batch.errors import InputError
 
 _PANDAS_ROW_NUMBER = "__index_level_0__"

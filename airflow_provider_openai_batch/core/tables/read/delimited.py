@@ -12,7 +12,6 @@ from itertools import islice
 import pyarrow as pa
 
 from airflow_provider_openai_batch.core.locations import Location
-from airflow_provider_openai_batch.core.tables.arrays import make_array
 from airflow_provider_openai_batch.core.tables.files import MAX_LINE_BYTES, line_too_long, suffix_of
 from airflow_provider_openai_batch.core.tables.protocols import Chunk
 from airflow_provider_openai_batch.core.tables.read.header import (
@@ -169,6 +168,6 @@ def _rows(location: Location, hints: Hints, layout: _Layout) -> Iterator[tuple[i
 
 def _chunks(location: Location, hints: Hints, layout: _Layout, schema: pa.Schema) -> Iterator[Chunk]:
     for numbers, rows in grouped(_rows(location, hints, layout)):
-        arrays = [make_array([row[position] or None for row in rows], pa.string()) for position in layout.columns]
+        arrays = [pa.array([row[position] or None for row in rows], pa.string()) for position in layout.columns]
         rows.clear()
         yield Chunk(pa.Table.from_arrays(arrays, schema=schema), places(f"{location}, line", numbers))

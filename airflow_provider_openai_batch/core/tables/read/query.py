@@ -11,7 +11,6 @@ from typing import IO, Any
 import pyarrow as pa
 import sqlalchemy as sa
 
-from airflow_provider_openai_batch.core.tables.arrays import empty_table
 from airflow_provider_openai_batch.core.tables.columns import distinct_names
 from airflow_provider_openai_batch.core.tables.databases import transaction
 from airflow_provider_openai_batch.core.tables.protocols import Chunk
@@ -53,7 +52,7 @@ def read_query(engine: sa.Engine, sql: str, parameters: Any, name: str) -> Itera
         end, first = spool.tell(), 1
         spool.seek(0)
         if not end:
-            yield Chunk(empty_table(schema), lambda row: name)
+            yield Chunk(schema.empty_table(), lambda row: name)
         while spool.tell() < end:
             faults: dict[int, str] = {}
             arrays = [to_array(pickle.load(spool), field.type, field.name, faults) for field in schema]

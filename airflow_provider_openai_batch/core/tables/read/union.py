@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 
-from airflow_provider_openai_batch.core.tables.arrays import empty_table, is_text
 from airflow_provider_openai_batch.core.tables.columns import fold, require_columns
 from airflow_provider_openai_batch.core.tables.protocols import Chunk
 from airflow_provider_openai_batch.core.tables.read.parts import Part
+from airflow_provider_openai_batch.core.tables.types import is_text
 from airflow_provider_openai_batch.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -39,7 +39,7 @@ def union(parts: Sequence[Part], named: Sequence[str]) -> Iterator[Chunk]:
             yield Chunk(_conformed(chunk.table.rename_columns(names), schema, part), chunk.place, chunk.faults)
     if empty:
         log.warning("The source has no rows. If it should have, check the export that made it.")
-        yield Chunk(empty_table(schema), lambda row: "the source")
+        yield Chunk(schema.empty_table(), lambda row: "the source")
 
 
 def _common_names(names: list[str], known: list[str]) -> list[str]:

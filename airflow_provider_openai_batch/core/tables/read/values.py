@@ -12,7 +12,6 @@ from typing import Any
 
 import pyarrow as pa
 
-from airflow_provider_openai_batch.core.tables.arrays import make_array
 from airflow_provider_openai_batch.errors import InputError
 
 MAX_DEPTH = 64
@@ -122,9 +121,9 @@ def to_array(values: Sequence[Any], kind: pa.DataType, name: str, faults: dict[i
     if pa.types.is_nested(kind) or (kind in changes and not set(map(type, values)) <= changes[kind]):
         values = [_fitted(value, kind) for value in values]
     try:
-        return make_array(values, kind)
+        return pa.array(values, kind)
     except UnicodeEncodeError:
-        return make_array(mended(values, name, faults), kind)
+        return pa.array(mended(values, name, faults), kind)
 
 
 def _fitted(value: Any, kind: pa.DataType) -> Any:

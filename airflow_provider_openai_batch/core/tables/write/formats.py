@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from airflow_provider_openai_batch.core.tables.arrays import is_bytes, is_text, literal, make_array
+from airflow_provider_openai_batch.core.tables.types import is_bytes, is_text
 from airflow_provider_openai_batch.core.tables.write.text import as_text, content_of, joined, json_objects, storage
 
 _GROUP_BYTES = 32 * 2**20
@@ -52,11 +52,11 @@ def write_jsonl(stream: IO[bytes], schema: pa.Schema, tables: Iterable[pa.Table]
 def write_delimited(
     delimiter: str, stream: IO[bytes], schema: pa.Schema, tables: Iterable[pa.Table], untrusted: Sequence[str]
 ) -> None:
-    names = _cells(make_array(schema.names, pa.string()), untrusted=False)
+    names = _cells(pa.array(schema.names, pa.string()), untrusted=False)
     stream.write((delimiter.join(names.to_pylist()) + "\n").encode())
     for batch in batches(tables):
         cells = [_cells(batch.column(index), name in untrusted) for index, name in enumerate(schema.names)]
-        lines = pc.binary_join_element_wise(*cells[:-1], joined(cells[-1], "\n"), literal(delimiter))
+        lines = pc.binary_join_element_wise(*cells[:-1], joined(cells[-1], "\n"), delimiter)
         stream.write(content_of(lines))
 
 
@@ -67,7 +67,7 @@ def _cells(column: pa.Array, untrusted: bool) -> pa.Array:
         if is_text(column.type):
             text = _defused(text, untrusted)
         text = _quoted(text)
-    return pc.coalesce(text, literal("")) if text.null_count else text
+    return pc.coalesce(text, "") if text.null_count else text
 
 
 def _defused(text: pa.Array, untrusted: bool) -> pa.Array:

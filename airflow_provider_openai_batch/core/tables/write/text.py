@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from airflow_provider_openai_batch.core.tables.arrays import is_bytes, is_list, is_text, literal, make_array
+from airflow_provider_openai_batch.core.tables.types import is_bytes, is_list, is_text
 
 _ESCAPES = {"\\": "\\\\", '"': '\\"', "\n": "\\n", "\r": "\\r", "\t": "\\t"}
 _RARE_ESCAPES = {
@@ -22,7 +22,7 @@ def storage(array: pa.Array) -> pa.Array:
     if pa.types.is_dictionary(array.type):
         return storage(array.dictionary_decode())
     if array.type == pa.uuid():
-        return make_array([value and str(value) for value in array.to_pylist()], pa.string())
+        return pa.array([value and str(value) for value in array.to_pylist()], pa.string())
     return storage(array.storage) if isinstance(array, pa.ExtensionArray) else array
 
 
@@ -34,14 +34,14 @@ def as_text(array: pa.Array) -> pa.Array:
         return pc.if_else(array.is_valid(), as_json(array), pa.nulls(1, pa.string())[0])
     if is_bytes(kind):
         encoded = [None if value is None else base64.b64encode(value).decode() for value in array.to_pylist()]
-        return make_array(encoded, pa.string())
+        return pa.array(encoded, pa.string())
     if pa.types.is_duration(kind):
         digits = {"s": 0, "ms": 3, "us": 6, "ns": 9}[kind.unit]
         seconds = array.cast(pa.int64()).cast(pa.decimal128(38, 0)).view(pa.decimal128(38, digits))
         return _trimmed(as_text(seconds))
     if pa.types.is_decimal(kind):
         # Arrow writes a small decimal with an exponent.
-        return make_array([None if value is None else f"{value:f}" for value in array.to_pylist()], pa.string())
+        return pa.array([None if value is None else f"{value:f}" for value in array.to_pylist()], pa.string())
     text = array.cast(pa.string())
     if pa.types.is_timestamp(kind):
         text = pc.replace_substring(text, " ", "T")
@@ -59,7 +59,7 @@ def as_json(array: pa.Array) -> pa.Array:
     array = storage(array)
     kind = array.type
     if pa.types.is_struct(kind):
-        text = pc.if_else(array.is_valid(), json_objects(kind.names, array.flatten(), len(array)), literal("null"))
+        text = pc.if_else(array.is_valid(), json_objects(kind.names, array.flatten(), len(array)), "null")
     elif pa.types.is_map(kind):
         entries = array.cast(pa.list_(pa.struct([kind.key_field, kind.item_field])))
         keys, items = entries.flatten().flatten()
@@ -69,7 +69,7 @@ def as_json(array: pa.Array) -> pa.Array:
     elif pa.types.is_nested(kind):
         raise pa.ArrowNotImplementedError(str(kind))
     elif pa.types.is_floating(kind):
-        text = pc.if_else(pc.is_finite(array.cast(pa.float64())), as_text(array), literal("null"))
+        text = pc.if_else(pc.is_finite(array.cast(pa.float64())), as_text(array), "null")
         if kind == pa.float64():
             # A reader would take a column of whole numbers for integers.
             text = pc.if_else(pc.match_substring_regex(text, "[.en]"), text, joined(text, ".0"))
@@ -84,29 +84,29 @@ def as_json(array: pa.Array) -> pa.Array:
         text = as_text(array)
     else:
         text = joined('"', as_text(array), '"')
-    return pc.coalesce(text, literal("null")) if text.null_count else text
+    return pc.coalesce(text, "null") if text.null_count else text
 
 
 def json_objects(names: list[str], columns: list[pa.Array], rows: int, end: str = "}") -> pa.Array:
     if not names:
-        return pa.repeat(literal("{" + end), rows)
+        return pa.repeat("{" + end, rows)
     pieces: list[Any] = []
-    for name, column in zip(_quoted(make_array(names, pa.string())).to_pylist(), columns, strict=True):
+    for name, column in zip(_quoted(pa.array(names, pa.string())).to_pylist(), columns, strict=True):
         pieces += [("," if pieces else "{") + name + ":", as_json(column)]
     return joined(*pieces, end)
 
 
 def joined(*pieces: Any) -> pa.Array:
     """Columns and constants, end to end. Null where any column is."""
-    return pc.binary_join_element_wise(*(literal(p) if isinstance(p, str) else p for p in pieces), literal(""))
+    return pc.binary_join_element_wise(*pieces, "")
 
 
 def _enclosed(lists: pa.Array, items: pa.Array, brackets: str) -> pa.Array:
     lengths = pc.list_value_length(lists).cast(pa.int64())
-    zero = make_array([0], pa.int64())
+    zero = pa.array([0], pa.int64())
     offsets = pa.concat_arrays([zero, pc.cumulative_sum(pc.coalesce(lengths, zero[0]))])
-    text = joined(brackets[0], pc.binary_join(pa.LargeListArray.from_arrays(offsets, items), literal(",")), brackets[1])
-    return pc.if_else(lists.is_valid(), text, literal("null"))
+    text = joined(brackets[0], pc.binary_join(pa.LargeListArray.from_arrays(offsets, items), ","), brackets[1])
+    return pc.if_else(lists.is_valid(), text, "null")
 
 
 def _quoted(text: pa.Array) -> pa.Array:
