@@ -57,3 +57,9 @@ class CostLimitError(OpenAIBatchError):
 
 class TooManyFailuresError(OpenAIBatchError):
     """More rows failed than `max_failed_ratio` allows, or nearly all of the first ones did."""
+
+
+def missing_extra(extra: str, purpose: str) -> ConfigurationError:
+    return ConfigurationError(
+        f"{purpose} needs the `{extra}` extra: pip install 'airflow-provider-openai-batch[{extra}]'."
+    )

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from airflow_provider_openai_batch.errors import ConfigurationError, InputError
+from airflow_provider_openai_batch.errors import ConfigurationError, InputError, missing_extra
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -73,8 +73,6 @@ def _engine(conn_id: str) -> Engine:
     from airflow.sdk import BaseHook
     from airflow.sdk.exceptions import AirflowException, AirflowNotFoundException
     from sqlalchemy import NullPool
-
-    from airflow_provider_openai_batch.core.tables.files import missing_extra
 
     try:
         from airflow.providers.common.sql.hooks.sql import DbApiHook

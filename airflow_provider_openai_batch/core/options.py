@@ -90,9 +90,13 @@ def refuse_unknown(given: Mapping[str, Any]) -> None:
             raise ConfigurationError(f"Unknown argument `{name}`." + (f" Did you mean `{close[0]}`?" if close else ""))
 
 
-def _left_out(name: str, value: Any) -> bool:
+def is_unset(value: Any) -> bool:
     """A template renders an empty form field as nothing, or as the word `None`."""
-    return value is None or (isinstance(value, str) and value in ("", "None") and name != "answer_prefix")
+    return value is None or (isinstance(value, str) and value in ("", "None"))
+
+
+def _left_out(name: str, value: Any) -> bool:
+    return value is None if name == "answer_prefix" else is_unset(value)
 
 
 def _plain(name: str, value: Any) -> Any:

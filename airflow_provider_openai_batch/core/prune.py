@@ -131,7 +131,7 @@ class _Pruning:
         moments = [job.created_at, job.moved_at, job.taken_at, job.ended_at]
         moments += [moment for shard in watched for moment in (shard.reserved_at, shard.polled_at)]
         idle = (self.now - max(moment or 0.0 for moment in moments)) / DAY_SECONDS
-        over = job.state not in ("planned", "running") and not watched
+        over = not job.active and not watched
         return idle if over or idle >= ABANDONED_DAYS else None
 
     def _remote_files(self, job: Job) -> None:

@@ -13,7 +13,7 @@ import msgspec
 from airflow.sdk import BaseHook
 from airflow.sdk.exceptions import AirflowNotFoundException
 
-from airflow_provider_openai_batch.errors import ConfigurationError
+from airflow_provider_openai_batch.errors import ConfigurationError, missing_extra
 
 if TYPE_CHECKING:
     from airflow.sdk import Connection
@@ -115,8 +115,6 @@ def _client(conn_id: str, fields: str) -> OpenAI:
 
 
 def _entra_tokens(tenant_id: str | None, client_id: str | None, secret: str | None) -> Callable[[], str]:
-    from airflow_provider_openai_batch.core.tables.files import missing_extra
-
     try:
         from azure import identity
     except ImportError as error:

@@ -36,7 +36,7 @@ class ApprovePlanOperator(ApprovalOperator):
         self.batch_job_id, runtime = manifest["job_id"], airflow_runtime(manifest["store"])
         with runtime.store.write() as transaction:
             job = transaction.job(manifest["job_id"])
-            if job.approval in (None, job.approved):
+            if not job.unapproved:
                 self.log.info("The plan needs no approval.")
                 return manifest
             job.asked, job.note = job.approval, "Waiting for a person to approve the plan."

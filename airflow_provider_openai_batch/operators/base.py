@@ -164,7 +164,7 @@ class JobOperator(BaseOperator):
         """So that the job's page says why nothing moves."""
         with suppress(errors.OpenAIBatchError), airflow_runtime().store.write() as transaction:
             job = transaction.job(self.batch_job_id or "")
-            if job.state in ("planned", "running"):
+            if job.active:
                 job.failed_task, job.note, job.moved_at = self.task_id, str(error), time.time()
 
     def _notify(self, context: Context, topic: str, message: str) -> None:

@@ -12,6 +12,7 @@ from airflow.sdk import XComArg
 
 from airflow_provider_openai_batch.core.ask import requests
 from airflow_provider_openai_batch.core.ask.request import Request
+from airflow_provider_openai_batch.core.options import is_unset
 from airflow_provider_openai_batch.errors import ConfigurationError, InputError
 from airflow_provider_openai_batch.sql import SqlQuery, SqlTable
 
@@ -85,6 +86,6 @@ def as_request(value: Any) -> Any:
 def coerced(name: str, value: Any, kind: type[T]) -> T | None:
     """A template gives text, and an empty form field gives `None` as text."""
     try:
-        return None if value in (None, "", "None") else msgspec.convert(value, kind, strict=False)
+        return None if is_unset(value) else msgspec.convert(value, kind, strict=False)
     except msgspec.ValidationError as error:
         raise ConfigurationError(f"Bad argument `{name}`: {error}. Nothing was sent.") from None

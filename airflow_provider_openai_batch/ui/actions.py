@@ -15,14 +15,14 @@ from airflow_provider_openai_batch.core.runtime import Runtime
 from airflow_provider_openai_batch.core.store.records import Fate, Job, Shard
 from airflow_provider_openai_batch.errors import OpenAIBatchError
 from airflow_provider_openai_batch.hooks.openai import OpenAIBatchHook
-from airflow_provider_openai_batch.ui.wording import awaits_approval, is_active
+from airflow_provider_openai_batch.ui.wording import awaits_approval
 
 
 def can_cancel(job: Job, shards: list[Shard]) -> bool:
     """A job that stopped on its cost or its time-out may still have batches running."""
     if job.stop:
         return not job.stop.cancels and any(shard.in_flight for shard in shards)
-    return is_active(job) and not awaits_approval(job)
+    return job.active and not awaits_approval(job)
 
 
 def cancel(runtime: Runtime, job: Job, who: str) -> None:
@@ -38,7 +38,7 @@ def cancel(runtime: Runtime, job: Job, who: str) -> None:
 
 
 def can_resume(job: Job) -> bool:
-    return job.origin is not None and (job.state == "stopped" or bool(job.failed_task and is_active(job)))
+    return job.origin is not None and (job.state == "stopped" or bool(job.failed_task and job.active))
 
 
 def can_retry(job: Job, shards: list[Shard]) -> bool:

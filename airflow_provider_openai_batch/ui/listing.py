@@ -8,12 +8,12 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 
 from airflow_provider_openai_batch.core.store import schema
-from airflow_provider_openai_batch.core.store.records import Job
+from airflow_provider_openai_batch.core.store.records import ACTIVE, Job
 from airflow_provider_openai_batch.core.store.transaction import Transaction
 
 PAGE_SIZE = 50
 GROUPS = {
-    "active": ("planned", "running"),
+    "active": ACTIVE,
     "stopped": ("stopped", "failed", "rejected"),
     "done": ("done", "pruned"),
     "dry runs": ("dry run",),

@@ -13,7 +13,7 @@ from airflow_provider_openai_batch.core.runtime import Runtime
 from airflow_provider_openai_batch.core.store.records import Failure, Job, Shard
 from airflow_provider_openai_batch.errors import OpenAIBatchError
 from airflow_provider_openai_batch.ui import results
-from airflow_provider_openai_batch.ui.wording import awaits_approval, is_active
+from airflow_provider_openai_batch.ui.wording import awaits_approval
 
 
 @dataclass
@@ -37,7 +37,7 @@ class Opened:
         except OpenAIBatchError as error:
             unreadable = str(error)
         failures = digest.failures if digest else []
-        if job.report and not is_active(job):
+        if job.report and not job.active:
             failures = msgspec.convert(job.report["errors"], list[Failure])
         return {"digest": digest, "first_request": request, "unreadable": unreadable, "failures": failures}
 

@@ -26,7 +26,6 @@ from airflow_provider_openai_batch.ui.listing import dags_with_jobs, list_jobs
 from airflow_provider_openai_batch.ui.opened import Opened, open_job
 from airflow_provider_openai_batch.ui.pages import PRIVATE, base_of, render
 from airflow_provider_openai_batch.ui.timeline import seconds_left, timeline
-from airflow_provider_openai_batch.ui.wording import is_active
 
 MEDIA_TYPES = {"csv": "text/csv; charset=utf-8", "jsonl": "application/x-ndjson"}
 NO_NUL = r"^[^\x00]*$"
@@ -111,7 +110,7 @@ def download(
     if not opened.has_rows:
         raise HTTPException(404, "This job has no results to download.")
     # A row that is yet to run would read as cancelled.
-    left_out = {"cancelled"} if is_active(job) else set()
+    left_out = {"cancelled"} if job.active else set()
     left_out |= {"ok", "skipped"} if rows == "failed" else set()
     statuses = [status for status in STATUSES if status not in left_out]
     pieces = results.download(opened.runtime.folder(job), job, opened.shards, statuses, form)

@@ -45,16 +45,12 @@ class Standing:
     note: str
 
 
-def is_active(job: Job) -> bool:
-    return job.state in ("planned", "running")
-
-
 def awaits_approval(job: Job) -> bool:
-    return job.state == "planned" and job.approval not in (None, job.approved)
+    return job.state == "planned" and job.unapproved
 
 
 def standing(job: Job) -> Standing:
-    if job.failed_task and is_active(job):
+    if job.failed_task and job.active:
         return Standing("stuck", "bad", job.note)
     if awaits_approval(job):
         return Standing(

@@ -69,7 +69,7 @@ def _verdict(view: View, piloting: bool) -> Step | None:
     job, trial = view.job, view.job.trial
     if not (view.heads or view.live or view.chores):
         return None
-    if job.approval not in (None, job.approved):
+    if job.unapproved:
         message = "The plan needs approval, and has none. Nothing of it was sent. Clear the approval task."
         return Step(Action.HALT, error=ConfigurationError, message=message)
     judged, judges = trial.good + trial.bad, job.options.max_failed_ratio != 1

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from airflow_provider_openai_batch.core.options import is_unset
 from airflow_provider_openai_batch.errors import InputError
 
 _NUMBERS = dict.fromkeys(("temperature", "top_p", "frequency_penalty", "presence_penalty"), float) | dict.fromkeys(
@@ -28,7 +29,7 @@ def text_of(name: str, value: Any) -> str:
 def count_of(name: str, value: Any, least: int = 1) -> int | None:
     """A template that renders nothing, or `None`, leaves the argument unset."""
     value = plain(name, value.strip() if isinstance(value, str) else value)
-    if value in (None, "", "None"):
+    if is_unset(value):
         return None
     number = int(_number(name, value, int))
     if not least <= number < 2**31:

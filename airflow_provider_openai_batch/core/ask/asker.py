@@ -30,7 +30,6 @@ class Lines:
     url: str
     model: str
     rows: list[int]
-    custom_ids: list[str]
     lines: list[bytes]
     """Each ends in a newline."""
     tokens: list[int]

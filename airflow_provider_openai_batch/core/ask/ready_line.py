@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import msgspec
 
 from airflow_provider_openai_batch.core.endpoints.tally import Body
+from airflow_provider_openai_batch.core.tables.read.values import depth_of
 
 MOST_LEVELS = 128
 
@@ -30,7 +29,7 @@ def parse_line(line: bytes) -> tuple[str, str, Body]:
         raise BadLine(_TOO_DEEP) from None
     if not isinstance(request, dict):
         raise BadLine("it is not a JSON object")
-    if line.count(b"{") + line.count(b"[") > MOST_LEVELS and _too_deep(request):
+    if line.count(b"{") + line.count(b"[") > MOST_LEVELS and depth_of(request) > MOST_LEVELS:
         raise BadLine(_TOO_DEEP)
     custom_id, method, url, body = values = list(map(request.get, _FIELDS))
     if None in values:
@@ -44,12 +43,3 @@ def parse_line(line: bytes) -> tuple[str, str, Body]:
     if not isinstance(body, dict):
         raise BadLine("`body` must be an object")
     return custom_id, url, body
-
-
-def _too_deep(value: Any) -> bool:
-    level = [value]
-    for _ in range(MOST_LEVELS):
-        inner = (item for one in level for item in (one.values() if type(one) is dict else one))
-        if not (level := [item for item in inner if type(item) in (dict, list)]):
-            return False
-    return True

@@ -76,10 +76,10 @@ class ReadyMade(Survey):
     def build(self, drafts: pa.Table) -> Iterator[Lines]:
         for url, model in dict.fromkeys(zip(drafts["url"].to_pylist(), drafts["model"].to_pylist(), strict=True)):
             part = drafts.filter(pc.and_(pc.equal(drafts["url"], url), pc.equal(drafts["model"], model)))
-            rows, custom_ids, lines = (part[name].to_pylist() for name in ("row", "custom_id", "line"))
+            rows, lines = part["row"].to_pylist(), part["line"].to_pylist()
             bodies = (msgspec.json.decode(line)["body"] for line in lines)
             tokens, inputs, limits = map(list, zip(*endpoint_for(url).count_each(bodies), strict=True))
-            yield Lines(url, model, rows, custom_ids, lines, tokens, inputs, limits)
+            yield Lines(url, model, rows, lines, tokens, inputs, limits)
 
     def _row(self, line: bytes) -> tuple[Any, ...]:
         custom_id, url, body = parse_line(line)

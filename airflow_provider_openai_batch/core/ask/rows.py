@@ -126,7 +126,7 @@ class RowAsker(Survey):
                 lines[index] = self._pictured.line_with_image(custom_ids[index], texts[index], image)
         inputs, limits = [1] * len(rows), [self._plain.output_limit] * len(rows)
         model = self._plain.body["model"]
-        return Lines(self._endpoint.url, model, rows, custom_ids, lines, tokens, inputs, limits)
+        return Lines(self._endpoint.url, model, rows, lines, tokens, inputs, limits)
 
     def _cells(self, table: pa.Table) -> tuple[dict[str, list[str]], Unsent]:
         cells: dict[str, list[str]] = {}

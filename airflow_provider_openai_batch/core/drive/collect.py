@@ -18,11 +18,12 @@ from airflow_provider_openai_batch.core.count.costs import Costs
 from airflow_provider_openai_batch.core.drive.news import run_out_of_credit
 from airflow_provider_openai_batch.core.drive.service import BLOCK_BYTES, Service
 from airflow_provider_openai_batch.core.drive.steps import Step
+from airflow_provider_openai_batch.core.endpoints.replies import TOKEN_COLUMNS
 from airflow_provider_openai_batch.core.judge.causes import STOPPED, UNRUN, Cause
 from airflow_provider_openai_batch.core.judge.failures import Failures
 from airflow_provider_openai_batch.core.judge.lines import judge_lines
 from airflow_provider_openai_batch.core.runtime import Runtime
-from airflow_provider_openai_batch.core.split.files import RESULTS, TOKEN_COLUMNS, build
+from airflow_provider_openai_batch.core.split.files import RESULTS, build
 from airflow_provider_openai_batch.core.split.reuse import keep_answers
 from airflow_provider_openai_batch.core.store.records import Fate, Job, Kind, Shard, State
 from airflow_provider_openai_batch.core.workspace import Folder

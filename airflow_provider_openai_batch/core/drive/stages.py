@@ -56,7 +56,7 @@ def request_cancel(runtime: Runtime, job_id: str, why: str, *, delivered: bool =
     """Stop the job and mark its batches for cancelling, which whoever drives it next carries out."""
     with runtime.store.write() as transaction:
         job = transaction.job(job_id)
-        if job.state not in ("done", "failed", "pruned", "dry run", "rejected"):
+        if job.active or job.state == "stopped":
             message = f"{why} Finished rows are billed and kept. The rest are sent only when a person resumes the job."
             stop = stop_job(transaction, job, BatchCancelledError, message, runtime.clock.now(), cancels=True)
             stop.delivered |= delivered

@@ -10,6 +10,7 @@ import msgspec
 from airflow_provider_openai_batch.core.endpoints.tally import MOST_TOKENS
 from airflow_provider_openai_batch.core.judge.causes import Cause
 
+TOKEN_COLUMNS = ("input_tokens", "cached_tokens", "output_tokens", "cache_write_tokens", "reasoning_tokens")
 Tokens = Annotated[int, msgspec.Meta(ge=0, le=MOST_TOKENS)] | None
 
 Check = Callable[[bytes], object] | None
@@ -49,15 +50,15 @@ class Usage(msgspec.Struct, gc=False):
     output_tokens_details: Details | None = None
 
     def counts(self) -> tuple[int, int, int, int, int]:
-        """Input, cached, output, reasoning and cache-write tokens."""
+        """In the order of `TOKEN_COLUMNS`."""
         read = self.prompt_tokens_details or self.input_tokens_details or _NO_DETAILS
         written = self.completion_tokens_details or self.output_tokens_details or _NO_DETAILS
         return (
             self.prompt_tokens or self.input_tokens or 0,
             read.cached_tokens or 0,
             self.completion_tokens or self.output_tokens or 0,
-            written.reasoning_tokens or 0,
             read.cache_write_tokens or 0,
+            written.reasoning_tokens or 0,
         )
 
 

@@ -14,14 +14,14 @@ import pyarrow as pa
 
 from airflow_provider_openai_batch.core.ask.asker import AnswerShape
 from airflow_provider_openai_batch.core.endpoints import endpoint_for
-from airflow_provider_openai_batch.core.endpoints.replies import Check, Reply, Unusable, Usage
+from airflow_provider_openai_batch.core.endpoints.replies import TOKEN_COLUMNS, Check, Reply, Unusable, Usage
 from airflow_provider_openai_batch.core.endpoints.typed import TypedAnswers
 from airflow_provider_openai_batch.core.judge.causes import Cause
 from airflow_provider_openai_batch.core.judge.errors import failure
+from airflow_provider_openai_batch.core.tables.read.values import valid_text
 
 Content = TypeVar("Content")
 
-_TOKEN_COLUMNS = ("input_tokens", "cached_tokens", "output_tokens", "reasoning_tokens", "cache_write_tokens")
 _FREE = (0, 0, 0, 0, 0)
 _UNREADABLE = (msgspec.DecodeError, ValueError, OverflowError, RecursionError)
 _MALFORMED = Unusable(Cause.MISFIT, "bad_reply", "The reply doesn't have this endpoint's form.")
@@ -103,8 +103,7 @@ def _decode_loosely(raw: bytes, reply_type: type[Reply]) -> Line[Any] | None:
     try:
         # A lone surrogate is valid JSON but not valid text.
         text = json.dumps(json.loads(raw.decode("utf-8-sig", "replace"), parse_constant=str), ensure_ascii=False)
-        valid = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-        line = msgspec.json.decode(valid, type=Line[Any], strict=False)
+        line = msgspec.json.decode(valid_text(text), type=Line[Any], strict=False)
     except _UNREADABLE:
         return None
     if line.response and (body := line.response.body) is not None:
@@ -138,6 +137,6 @@ def _table(
     return pa.table(
         {"cause": causes, "error": pa.array(errors, pa.string()), "code": pa.array(codes, pa.string())}
         | {"answer": answer, "tool_calls": pa.array(calls, pa.string())}
-        | dict(zip(_TOKEN_COLUMNS, numbers, strict=True))
+        | dict(zip(TOKEN_COLUMNS, numbers, strict=True))
         | {"seen": seen}
     )

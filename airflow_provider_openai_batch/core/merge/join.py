@@ -13,13 +13,14 @@ import pyarrow.compute as pc
 from airflow_provider_openai_batch.core.buckets import Buckets, Numbers
 from airflow_provider_openai_batch.core.count.costs import Costs
 from airflow_provider_openai_batch.core.endpoints.endpoint import Save
+from airflow_provider_openai_batch.core.endpoints.replies import TOKEN_COLUMNS
 from airflow_provider_openai_batch.core.judge.carried import judge_again
 from airflow_provider_openai_batch.core.judge.causes import STATUS_OF, Cause
 from airflow_provider_openai_batch.core.judge.columns import AnswerColumns, only_name
 from airflow_provider_openai_batch.core.judge.failures import Failures
 from airflow_provider_openai_batch.core.merge.layout import Layout
 from airflow_provider_openai_batch.core.split.carry import Rows
-from airflow_provider_openai_batch.core.split.files import RESULTS, TOKEN_COLUMNS, build
+from airflow_provider_openai_batch.core.split.files import RESULTS, build
 from airflow_provider_openai_batch.core.split.snapshot import OWN_FIELDS
 from airflow_provider_openai_batch.core.store.records import Job, Kind, Shard
 from airflow_provider_openai_batch.core.workspace import Folder

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from airflow_provider_openai_batch.core.buckets import Numbers
+from airflow_provider_openai_batch.core.endpoints.replies import TOKEN_COLUMNS
 from airflow_provider_openai_batch.core.store.records import Shard
 from airflow_provider_openai_batch.core.workspace import Folder
 
@@ -27,7 +28,6 @@ INDEX = pa.schema(
         "rewritten": pa.bool_(),  # The line is no longer the request that `digest` names.
     }
 )
-TOKEN_COLUMNS = ("input_tokens", "cached_tokens", "output_tokens", "cache_write_tokens", "reasoning_tokens")
 RESULTS = pa.schema(
     {
         "row": pa.int64(),

@@ -15,11 +15,12 @@ from airflow_provider_openai_batch.core.drive.collect import counts_now
 from airflow_provider_openai_batch.core.drive.service import Service
 from airflow_provider_openai_batch.core.drive.steps import Step
 from airflow_provider_openai_batch.core.endpoints import endpoint_for
+from airflow_provider_openai_batch.core.endpoints.replies import TOKEN_COLUMNS
 from airflow_provider_openai_batch.core.judge.causes import STOPPED, UNRUN, Cause
 from airflow_provider_openai_batch.core.judge.failures import Failures
 from airflow_provider_openai_batch.core.runtime import OvertakenError, Repair, Runtime
 from airflow_provider_openai_batch.core.split.carry import Rows
-from airflow_provider_openai_batch.core.split.files import INDEX, RESULTS, TOKEN_COLUMNS, build, read_lines
+from airflow_provider_openai_batch.core.split.files import INDEX, RESULTS, build, read_lines
 from airflow_provider_openai_batch.core.split.recut import same_revision, writer_for
 from airflow_provider_openai_batch.core.split.writer import ShardWriter
 from airflow_provider_openai_batch.core.store.records import Fate, Job, Kind, Shard

@@ -15,6 +15,9 @@ from airflow_provider_openai_batch.core.options import Options
 ENDED = frozenset({"completed", "failed", "expired", "cancelled"})
 
 
+ACTIVE = ("planned", "running")
+
+
 class Record(msgspec.Struct, kw_only=True):
     pass
 
@@ -365,6 +368,14 @@ class Job(Record, kw_only=True, omit_defaults=True):
     usage: Usage = msgspec.field(default_factory=Usage)
     trial: Trial = msgspec.field(default_factory=Trial)
     report: dict[str, Any] | None = None
+
+    @property
+    def active(self) -> bool:
+        return self.state in ACTIVE
+
+    @property
+    def unapproved(self) -> bool:
+        return self.approval not in (None, self.approved)
 
     @property
     def folder_uri(self) -> str:

@@ -15,7 +15,7 @@ from functools import partial
 from typing import IO, Any, cast
 
 from airflow_provider_openai_batch.core.locations import Locate, Location, is_storage_error
-from airflow_provider_openai_batch.errors import ConfigurationError, InputError, UnavailableError
+from airflow_provider_openai_batch.errors import InputError, UnavailableError
 
 MAX_LINE_BYTES = 256 * 2**20
 """Above the service's limit for a whole file, so a row that is merely too large to send can fail alone."""
@@ -141,9 +141,3 @@ def read_lines(location: Location) -> Iterator[tuple[int, bytes]]:
                 line = line.removeprefix(codecs.BOM_UTF8)
             if line and not line.isspace():
                 yield number, line.rstrip(b"\r\n")
-
-
-def missing_extra(extra: str, purpose: str) -> ConfigurationError:
-    return ConfigurationError(
-        f"{purpose} needs the `{extra}` extra: pip install 'airflow-provider-openai-batch[{extra}]'."
-    )

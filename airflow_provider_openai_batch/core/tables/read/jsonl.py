@@ -17,7 +17,14 @@ from airflow_provider_openai_batch.core.tables.files import reading
 from airflow_provider_openai_batch.core.tables.protocols import Chunk
 from airflow_provider_openai_batch.core.tables.read.lines import text_lines
 from airflow_provider_openai_batch.core.tables.read.parts import Hints, Malformed, Part, grouped, places
-from airflow_provider_openai_batch.core.tables.read.values import Shape, TooDeepError, to_array, too_deep, valid_text
+from airflow_provider_openai_batch.core.tables.read.values import (
+    Shape,
+    TooDeepError,
+    depth_of,
+    to_array,
+    too_deep,
+    valid_text,
+)
 from airflow_provider_openai_batch.errors import InputError, UnavailableError
 
 MOST_KEYS = 2000
@@ -81,7 +88,7 @@ def _shapes(
             try:
                 shapes.setdefault(keys[0], Shape()).add(values)
             except TooDeepError:
-                raise _too_deep(location, numbers[max(range(len(values)), key=lambda i: _depth(values[i]))]) from None
+                raise _too_deep(location, numbers[max(range(len(values)), key=lambda i: depth_of(values[i]))]) from None
         records.clear()
     return shapes
 
@@ -91,14 +98,6 @@ def _values(records: list[Record], keys: list[str]) -> list[Any]:
         key = keys[0]
         return [record.get(key) for record in records]
     return [next((record[key] for key in keys if key in record), None) for record in records]
-
-
-def _depth(value: Any) -> int:
-    level, depth = [value], 0
-    while level := [each for each in level if isinstance(each, list | dict)]:
-        level = [item for each in level for item in (each.values() if isinstance(each, dict) else each)]
-        depth += 1
-    return depth
 
 
 def _too_deep(location: Location, number: int) -> InputError:

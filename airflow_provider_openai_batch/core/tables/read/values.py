@@ -35,6 +35,14 @@ class TooDeepError(Exception):
     """A value is nested past `MAX_DEPTH`."""
 
 
+def depth_of(value: Any) -> int:
+    level, depth = [value], 0
+    while level := [each for each in level if isinstance(each, list | dict)]:
+        level = [item for each in level for item in (each.values() if isinstance(each, dict) else each)]
+        depth += 1
+    return depth
+
+
 def too_deep(what: str) -> InputError:
     return InputError(f"{what} is nested deeper than the limit of {MAX_DEPTH} levels. Flatten it.")
 

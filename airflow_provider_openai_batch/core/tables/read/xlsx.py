@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from airflow_provider_openai_batch.core.locations import Location
 from airflow_provider_openai_batch.core.tables.columns import fold, listed, match_column
-from airflow_provider_openai_batch.core.tables.files import missing_extra, open_bytes
+from airflow_provider_openai_batch.core.tables.files import open_bytes
 from airflow_provider_openai_batch.core.tables.protocols import Chunk
 from airflow_provider_openai_batch.core.tables.read.extent import refuse_scattered
 from airflow_provider_openai_batch.core.tables.read.header import (
@@ -27,7 +27,7 @@ from airflow_provider_openai_batch.core.tables.read.header import (
 )
 from airflow_provider_openai_batch.core.tables.read.parts import Hints, Part, empty_part, grouped, places
 from airflow_provider_openai_batch.core.tables.read.values import Shape, as_text, to_array
-from airflow_provider_openai_batch.errors import InputError
+from airflow_provider_openai_batch.errors import InputError, missing_extra
 
 MAX_UNZIPPED_BYTES = 2**30
 """A sheet is held in memory whole."""

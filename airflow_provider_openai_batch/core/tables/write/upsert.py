@@ -12,11 +12,10 @@ import sqlalchemy as sa
 
 from airflow_provider_openai_batch.core.tables.columns import listed, match_column
 from airflow_provider_openai_batch.core.tables.databases import transaction
-from airflow_provider_openai_batch.core.tables.files import missing_extra
 from airflow_provider_openai_batch.core.tables.types import is_bytes, is_list, is_text
 from airflow_provider_openai_batch.core.tables.write.formats import batches
 from airflow_provider_openai_batch.core.tables.write.text import as_text, storage
-from airflow_provider_openai_batch.errors import InputError
+from airflow_provider_openai_batch.errors import InputError, missing_extra
 
 _STAGE = "openai_batch_stage"
 _POSTGRES_NAME_BYTES = 63

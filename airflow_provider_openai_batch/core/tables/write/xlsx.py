@@ -11,10 +11,9 @@ from typing import IO, Any
 
 import pyarrow as pa
 
-from airflow_provider_openai_batch.core.tables.files import missing_extra
 from airflow_provider_openai_batch.core.tables.write.formats import batches
 from airflow_provider_openai_batch.core.tables.write.text import as_text, storage
-from airflow_provider_openai_batch.errors import InputError
+from airflow_provider_openai_batch.errors import InputError, missing_extra
 
 MAX_ROWS = 1_048_575
 MAX_COLUMNS = 16_384
