@@ -6,7 +6,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from airflow_provider_openai_batch.core.ask.requests import Chat, Embeddings, Moderations, Responses
+    from airflow_provider_openai_batch.core.ask.kinds import Chat, Embeddings, Moderations, Responses
     from airflow_provider_openai_batch.core.count.plan import Plan
     from airflow_provider_openai_batch.core.count.prices import Price
     from airflow_provider_openai_batch.core.merge.report import Report
@@ -31,7 +31,7 @@ __all__ = [
 ]
 
 # Every Airflow process imports this package, so each name is loaded when it is first used.
-_MODULES = dict.fromkeys(("Chat", "Embeddings", "Moderations", "Responses"), "core.ask.requests") | {
+_MODULES = dict.fromkeys(("Chat", "Embeddings", "Moderations", "Responses"), "core.ask.kinds") | {
     "OpenAIBatchError": "errors",
     "Plan": "core.count.plan",
     "Price": "core.count.prices",

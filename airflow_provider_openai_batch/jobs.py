@@ -24,7 +24,7 @@ from airflow_provider_openai_batch.core.runtime import Clock, Repair, Runtime, S
 from airflow_provider_openai_batch.core.split.order import Order
 from airflow_provider_openai_batch.core.split.partition import partition, plan
 from airflow_provider_openai_batch.core.store.database import is_missing, open_store
-from airflow_provider_openai_batch.core.store.records import Job
+from airflow_provider_openai_batch.core.store.jobs import Job
 from airflow_provider_openai_batch.errors import ConfigurationError
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ import pytest
 
 from airflow_provider_openai_batch import Chat, plan_job, run_job
 from airflow_provider_openai_batch.core.store.database import open_store
-from airflow_provider_openai_batch.core.store.records import Job
+from airflow_provider_openai_batch.core.store.jobs import Job
 from airflow_provider_openai_batch.emulator import Emulator, ManualClock
 
 MODEL = "gpt-4o-mini"

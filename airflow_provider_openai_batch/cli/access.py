@@ -14,7 +14,7 @@ from airflow_provider_openai_batch.core.drive.stops import refuse_other_service
 from airflow_provider_openai_batch.core.runtime import Runtime
 from airflow_provider_openai_batch.core.store import schema
 from airflow_provider_openai_batch.core.store.database import is_missing, open_store
-from airflow_provider_openai_batch.core.store.records import Job
+from airflow_provider_openai_batch.core.store.jobs import Job
 from airflow_provider_openai_batch.errors import ConfigurationError, InputError
 
 

@@ -17,7 +17,7 @@ from airflow_provider_openai_batch.cli.printing import print_table
 from airflow_provider_openai_batch.core.locations import absolute
 from airflow_provider_openai_batch.core.merge.report import Report
 from airflow_provider_openai_batch.core.store.database import Store, open_store
-from airflow_provider_openai_batch.core.store.records import Job
+from airflow_provider_openai_batch.core.store.jobs import Job
 from airflow_provider_openai_batch.emulator import Emulator
 from airflow_provider_openai_batch.errors import InputError
 from airflow_provider_openai_batch.jobs import plan_job

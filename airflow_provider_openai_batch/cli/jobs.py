@@ -11,7 +11,7 @@ from airflow_provider_openai_batch.cli.access import NoStoreError, add_store_arg
 from airflow_provider_openai_batch.cli.printing import moment, print_json, print_table
 from airflow_provider_openai_batch.core.count.plan import dollars
 from airflow_provider_openai_batch.core.store import schema
-from airflow_provider_openai_batch.core.store.records import Job
+from airflow_provider_openai_batch.core.store.jobs import Job
 
 
 def add_arguments(parser: ArgumentParser) -> None:

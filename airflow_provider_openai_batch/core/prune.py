@@ -19,7 +19,10 @@ from airflow_provider_openai_batch.core.drive.stops import refuse_other_service
 from airflow_provider_openai_batch.core.drive.submit import upload_name
 from airflow_provider_openai_batch.core.locations import Location
 from airflow_provider_openai_batch.core.runtime import Runtime
-from airflow_provider_openai_batch.core.store.records import Chore, Job, Kind, Shard, State, StoredAnswers, Waiter
+from airflow_provider_openai_batch.core.store.jobs import Job
+from airflow_provider_openai_batch.core.store.lanes import Waiter
+from airflow_provider_openai_batch.core.store.records import StoredAnswers
+from airflow_provider_openai_batch.core.store.shards import Chore, Kind, Shard, State
 from airflow_provider_openai_batch.core.store.transaction import Transaction
 from airflow_provider_openai_batch.core.workspace import SIGNATURE, reporting_file_errors
 from airflow_provider_openai_batch.errors import ConfigurationError, OpenAIBatchError

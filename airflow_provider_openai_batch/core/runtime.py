@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
 from airflow_provider_openai_batch.core import locations
-from airflow_provider_openai_batch.core.store.records import Job, Shard
+from airflow_provider_openai_batch.core.store.jobs import Job
+from airflow_provider_openai_batch.core.store.shards import Shard
 from airflow_provider_openai_batch.core.workspace import Folder
 
 if TYPE_CHECKING:

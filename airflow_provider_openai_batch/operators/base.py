@@ -15,7 +15,7 @@ from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 from airflow_provider_openai_batch import errors
 from airflow_provider_openai_batch.core.options import OPTION_NAMES, Options
 from airflow_provider_openai_batch.core.settings import SECTION
-from airflow_provider_openai_batch.core.store.records import Job, Origin
+from airflow_provider_openai_batch.core.store.jobs import Job, Origin
 from airflow_provider_openai_batch.core.workspace import reporting_file_errors
 from airflow_provider_openai_batch.hooks.openai import DEFAULT_CONNECTION
 from airflow_provider_openai_batch.hooks.storage import SHARE_THEM, airflow_runtime

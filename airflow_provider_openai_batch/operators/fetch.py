@@ -35,7 +35,7 @@ class FetchResultsOperator(StageOperator):
             return self._drive(context, self.job, event, tolerate_cancel=True)
         if event and event["job"]:  # The batches were made a job before this wait.
             return self._drive(context, event["job"], event, tolerate_cancel=True)
-        from airflow_provider_openai_batch.core.split.adopt import adopt_batches
+        from airflow_provider_openai_batch.core.split.foreign import adopt_batches
 
         runtime = airflow_runtime()
         refuse_unshared(runtime)

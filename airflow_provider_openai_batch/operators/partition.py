@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from airflow_provider_openai_batch.core.account import Account
 from airflow_provider_openai_batch.core.runtime import Runtime
 from airflow_provider_openai_batch.core.split.order import Order
-from airflow_provider_openai_batch.core.store.records import Origin
+from airflow_provider_openai_batch.core.store.jobs import Origin
 from airflow_provider_openai_batch.core.workspace import FIRST_REQUEST
 from airflow_provider_openai_batch.hooks.openai import NoConnectionError, OpenAIBatchHook
 from airflow_provider_openai_batch.hooks.storage import airflow_runtime, refuse_unshared

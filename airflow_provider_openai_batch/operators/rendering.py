@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import msgspec
 from airflow.sdk import XComArg
 
-from airflow_provider_openai_batch.core.ask import requests
+from airflow_provider_openai_batch.core.ask import kinds
 from airflow_provider_openai_batch.core.ask.request import Request
 from airflow_provider_openai_batch.core.options import is_unset
 from airflow_provider_openai_batch.errors import ConfigurationError, InputError
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-REQUEST_TYPES = {name.lower(): getattr(requests, name) for name in ("Chat", "Responses", "Embeddings", "Moderations")}
+REQUEST_TYPES = {name.lower(): getattr(kinds, name) for name in ("Chat", "Responses", "Embeddings", "Moderations")}
 
 
 class Unrendered:

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from airflow_provider_openai_batch.core.drive.driver import Driver
     from airflow_provider_openai_batch.core.drive.replies import Batch
     from airflow_provider_openai_batch.core.runtime import Repair
-    from airflow_provider_openai_batch.core.store.records import Job
+    from airflow_provider_openai_batch.core.store.jobs import Job
     from airflow_provider_openai_batch.core.store.transaction import Transaction
 
 Event = dict[str, Any]

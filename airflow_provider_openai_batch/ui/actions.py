@@ -12,7 +12,8 @@ from airflow_provider_openai_batch.core.drive.driver import Driver
 from airflow_provider_openai_batch.core.drive.stages import request_cancel
 from airflow_provider_openai_batch.core.drive.steps import Stage
 from airflow_provider_openai_batch.core.runtime import Runtime
-from airflow_provider_openai_batch.core.store.records import Fate, Job, Shard
+from airflow_provider_openai_batch.core.store.jobs import Job
+from airflow_provider_openai_batch.core.store.shards import Fate, Shard
 from airflow_provider_openai_batch.errors import OpenAIBatchError
 from airflow_provider_openai_batch.hooks.openai import OpenAIBatchHook
 from airflow_provider_openai_batch.ui.wording import awaits_approval

@@ -13,7 +13,8 @@ import sqlalchemy as sa
 
 from airflow_provider_openai_batch.core.admit.budget import DAY_SECONDS
 from airflow_provider_openai_batch.core.store import schema
-from airflow_provider_openai_batch.core.store.records import Lane, Shard
+from airflow_provider_openai_batch.core.store.lanes import Lane
+from airflow_provider_openai_batch.core.store.shards import Shard
 from airflow_provider_openai_batch.core.store.transaction import Transaction
 
 MOST_NAMED = 5

@@ -10,7 +10,8 @@ import msgspec
 from cachetools import LRUCache, cached
 
 from airflow_provider_openai_batch.core.runtime import Runtime
-from airflow_provider_openai_batch.core.store.records import Failure, Job, Shard
+from airflow_provider_openai_batch.core.store.jobs import Failure, Job
+from airflow_provider_openai_batch.core.store.shards import Shard
 from airflow_provider_openai_batch.errors import OpenAIBatchError
 from airflow_provider_openai_batch.ui import results
 from airflow_provider_openai_batch.ui.wording import awaits_approval

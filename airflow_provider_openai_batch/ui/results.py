@@ -12,7 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from airflow_provider_openai_batch.core.merge.join import Join
-from airflow_provider_openai_batch.core.store.records import Failure, Job, Shard
+from airflow_provider_openai_batch.core.store.jobs import Failure, Job
+from airflow_provider_openai_batch.core.store.shards import Shard
 from airflow_provider_openai_batch.core.tables.write.formats import batches, write_delimited, write_jsonl
 from airflow_provider_openai_batch.core.tables.write.text import as_text
 from airflow_provider_openai_batch.core.workspace import Folder, reporting_file_errors

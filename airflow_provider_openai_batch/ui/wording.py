@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from airflow_provider_openai_batch.core.count.plan import dollars
-from airflow_provider_openai_batch.core.store.records import Failure, Job
+from airflow_provider_openai_batch.core.store.jobs import Failure, Job
 
 _TONES = {"done": "good", "running": "busy", "stopped": "warn", "failed": "bad", "rejected": "bad"}
 _NOTES = {

@@ -18,12 +18,12 @@ def fill_store(job: Job) -> str:
     """Gives the id of the one job that really ran. The others are copies of its record."""
     import msgspec
 
-    from airflow_provider_openai_batch.core.store import records
+    from airflow_provider_openai_batch.core.store import jobs
     from airflow_provider_openai_batch.jobs import local_runtime
 
     list(ours.steps(job))
     with local_runtime(**ours.places(job)).store.write() as transaction:
-        [real] = transaction.find(records.Job)
+        [real] = transaction.find(jobs.Job)
         for number in range(OTHER_JOBS):
             transaction.add(msgspec.structs.replace(real, id=f"copy{number}", name=f"copy {number}"))
     return real.id

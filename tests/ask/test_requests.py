@@ -9,7 +9,7 @@ import sys
 import pyarrow as pa
 import pytest
 
-from airflow_provider_openai_batch.core.ask.requests import Chat, Embeddings, Moderations, Responses
+from airflow_provider_openai_batch.core.ask.kinds import Chat, Embeddings, Moderations, Responses
 from airflow_provider_openai_batch.core.endpoints import endpoint_for
 from airflow_provider_openai_batch.errors import InputError
 from tests.ask.asking import ask
@@ -29,7 +29,7 @@ def prompts(asked):
 
 def test_importing_and_naming_a_request_loads_no_heavy_library():
     code = (
-        "import sys; from airflow_provider_openai_batch.core.ask.requests import Chat;"
+        "import sys; from airflow_provider_openai_batch.core.ask.kinds import Chat;"
         "Chat(model='m', prompt='{a}').named();"
         "print({'pandas', 'pyarrow', 'numpy', 'openai', 'tiktoken', 'airflow'} & set(sys.modules))"
     )

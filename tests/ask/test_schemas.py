@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 from pydantic import BaseModel, Field, HttpUrl, RootModel, create_model
 
-from airflow_provider_openai_batch.core.ask.requests import Chat
+from airflow_provider_openai_batch.core.ask.kinds import Chat
 from airflow_provider_openai_batch.core.ask.strict import strict_format
 from airflow_provider_openai_batch.errors import InputError
 from tests.ask.asking import answers, chat

@@ -17,7 +17,9 @@ from airflow_provider_openai_batch.core.locations import Location
 from airflow_provider_openai_batch.core.prune import prune
 from airflow_provider_openai_batch.core.split.order import Order
 from airflow_provider_openai_batch.core.split.partition import dry_run, partition
-from airflow_provider_openai_batch.core.store.records import Job, Shard, StoredAnswers
+from airflow_provider_openai_batch.core.store.jobs import Job
+from airflow_provider_openai_batch.core.store.records import StoredAnswers
+from airflow_provider_openai_batch.core.store.shards import Shard
 from airflow_provider_openai_batch.jobs import local_runtime
 from tests.world import ASK, Crash, World, tickets
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from airflow_provider_openai_batch.core.account import Account
 from airflow_provider_openai_batch.core.count.plan import dollars
 from airflow_provider_openai_batch.core.options import Options
-from airflow_provider_openai_batch.core.store.records import Shard, Usage
+from airflow_provider_openai_batch.core.store.jobs import Usage
+from airflow_provider_openai_batch.core.store.shards import Shard
 
 DAY_SECONDS = 24 * 3600
 

@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from airflow_provider_openai_batch.core.account import Account
 from airflow_provider_openai_batch.core.endpoints import endpoint_for
 from airflow_provider_openai_batch.core.options import Options
-from airflow_provider_openai_batch.core.store.records import Job, Lane, Shard, Waiter
+from airflow_provider_openai_batch.core.store.jobs import Job
+from airflow_provider_openai_batch.core.store.lanes import Lane, Waiter
+from airflow_provider_openai_batch.core.store.shards import Shard
 
 LEARNED_CAP_SECONDS = 24 * 3600
 CREATIONS_AN_HOUR = 1950

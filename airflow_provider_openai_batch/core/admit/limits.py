@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from airflow_provider_openai_batch.core.account import Account
 from airflow_provider_openai_batch.core.endpoints import endpoint_for
 from airflow_provider_openai_batch.core.options import Options
-from airflow_provider_openai_batch.core.store.records import Shard
+from airflow_provider_openai_batch.core.store.shards import Shard
 
 MAX_REQUESTS = 50_000
 MAX_AZURE_REQUESTS = 100_000

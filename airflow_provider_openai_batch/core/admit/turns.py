@@ -8,7 +8,9 @@ from airflow_provider_openai_batch.core.admit.limits import shard_limits
 from airflow_provider_openai_batch.core.count.plan import dollars
 from airflow_provider_openai_batch.core.drive.steps import Action, Decision, Step
 from airflow_provider_openai_batch.core.drive.view import View
-from airflow_provider_openai_batch.core.store.records import Fate, Job, Shard, State, Waiter
+from airflow_provider_openai_batch.core.store.jobs import Job
+from airflow_provider_openai_batch.core.store.lanes import Waiter
+from airflow_provider_openai_batch.core.store.shards import Fate, Shard, State
 from airflow_provider_openai_batch.errors import ConfigurationError, CostLimitError, TooManyFailuresError
 
 UNPROVEN_BATCHES = 4

@@ -9,7 +9,8 @@ import pyarrow as pa
 
 from airflow_provider_openai_batch.core.buckets import Numbers
 from airflow_provider_openai_batch.core.count.prices import Price, Rates, find_rates
-from airflow_provider_openai_batch.core.store.records import Revision, Shard
+from airflow_provider_openai_batch.core.store.jobs import Revision
+from airflow_provider_openai_batch.core.store.shards import Shard
 
 
 class Costs:

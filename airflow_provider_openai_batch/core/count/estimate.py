@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterable, Sequence
 from airflow_provider_openai_batch.core.account import Account
 from airflow_provider_openai_batch.core.admit.budget import limit_names, unbounded
 from airflow_provider_openai_batch.core.count.plan import Plan, dollars
-from airflow_provider_openai_batch.core.store.records import Job, Shard
+from airflow_provider_openai_batch.core.store.jobs import Job
+from airflow_provider_openai_batch.core.store.shards import Shard
 from airflow_provider_openai_batch.errors import CostLimitError
 
 Pace = Callable[[str], tuple[int | None, float | None]]

@@ -25,7 +25,8 @@ from airflow_provider_openai_batch.core.judge.lines import judge_lines
 from airflow_provider_openai_batch.core.runtime import Runtime
 from airflow_provider_openai_batch.core.split.files import RESULTS, build
 from airflow_provider_openai_batch.core.split.reuse import keep_answers
-from airflow_provider_openai_batch.core.store.records import Fate, Job, Kind, Shard, State
+from airflow_provider_openai_batch.core.store.jobs import Job
+from airflow_provider_openai_batch.core.store.shards import Fate, Kind, Shard, State
 from airflow_provider_openai_batch.core.workspace import Folder
 
 log = logging.getLogger(__name__)

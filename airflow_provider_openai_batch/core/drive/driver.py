@@ -16,7 +16,8 @@ from airflow_provider_openai_batch.core.drive.steps import LIGHT, Action, Stage,
 from airflow_provider_openai_batch.core.drive.stops import refuse_other_service, stop_job
 from airflow_provider_openai_batch.core.drive.view import View, load_view
 from airflow_provider_openai_batch.core.runtime import OvertakenError, Runtime
-from airflow_provider_openai_batch.core.store.records import Job, Kind, Shard
+from airflow_provider_openai_batch.core.store.jobs import Job
+from airflow_provider_openai_batch.core.store.shards import Kind, Shard
 from airflow_provider_openai_batch.core.workspace import reporting_file_errors
 from airflow_provider_openai_batch.errors import BatchNotFoundError
 

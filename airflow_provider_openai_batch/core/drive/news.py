@@ -11,7 +11,9 @@ import msgspec
 from airflow_provider_openai_batch.core.drive.replies import CREATE_KEY, JOB_KEY, SHARD_KEY, Batch, Fault, Objection
 from airflow_provider_openai_batch.core.drive.stops import stop_job
 from airflow_provider_openai_batch.core.drive.stragglers import note_finish
-from airflow_provider_openai_batch.core.store.records import UNSENT, Job, Kind, Shard, State, Waiter
+from airflow_provider_openai_batch.core.store.jobs import Job
+from airflow_provider_openai_batch.core.store.lanes import Waiter
+from airflow_provider_openai_batch.core.store.shards import UNSENT, Kind, Shard, State
 from airflow_provider_openai_batch.core.store.transaction import Transaction
 from airflow_provider_openai_batch.errors import BatchCancelledError, BatchFailedError, OutOfCreditError
 

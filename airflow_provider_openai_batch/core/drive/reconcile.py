@@ -8,7 +8,7 @@ from airflow_provider_openai_batch.core.admit.turns import decide_sending
 from airflow_provider_openai_batch.core.drive.steps import Action, Decision, Stage, Step
 from airflow_provider_openai_batch.core.drive.stops import is_unwanted
 from airflow_provider_openai_batch.core.drive.view import View
-from airflow_provider_openai_batch.core.store.records import UNSENT, Chore, State
+from airflow_provider_openai_batch.core.store.shards import UNSENT, Chore, State
 from airflow_provider_openai_batch.errors import JobTimeoutError
 
 STANDSTILL_SECONDS = 72 * 3600

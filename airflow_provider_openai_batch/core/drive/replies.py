@@ -7,7 +7,7 @@ from enum import Enum, auto
 
 import msgspec
 
-from airflow_provider_openai_batch.core.store.records import ENDED
+from airflow_provider_openai_batch.core.store.shards import ENDED
 from airflow_provider_openai_batch.errors import (
     BatchNotFoundError,
     ConfigurationError,

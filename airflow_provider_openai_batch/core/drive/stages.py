@@ -10,7 +10,8 @@ from airflow_provider_openai_batch.core.drive.driver import Driver
 from airflow_provider_openai_batch.core.drive.steps import Stage
 from airflow_provider_openai_batch.core.drive.stops import refuse_pruned, stop_job, take_up
 from airflow_provider_openai_batch.core.runtime import Runtime
-from airflow_provider_openai_batch.core.store.records import Chore, Job, Shard
+from airflow_provider_openai_batch.core.store.jobs import Job
+from airflow_provider_openai_batch.core.store.shards import Chore, Shard
 from airflow_provider_openai_batch.core.store.transaction import Transaction
 from airflow_provider_openai_batch.errors import (
     BatchCancelledError,

@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from enum import Enum, StrEnum
 
-from airflow_provider_openai_batch.core.store.records import Shard, Waiter
+from airflow_provider_openai_batch.core.store.lanes import Waiter
+from airflow_provider_openai_batch.core.store.shards import Shard
 
 
 class Stage(StrEnum):

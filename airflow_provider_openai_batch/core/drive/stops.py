@@ -5,7 +5,8 @@ from __future__ import annotations
 from airflow_provider_openai_batch import errors
 from airflow_provider_openai_batch.core.account import Account
 from airflow_provider_openai_batch.core.drive.stragglers import straggles
-from airflow_provider_openai_batch.core.store.records import UNSENT, Chore, Fate, Job, Shard, Stop, Trial
+from airflow_provider_openai_batch.core.store.jobs import Job, Stop, Trial
+from airflow_provider_openai_batch.core.store.shards import UNSENT, Chore, Fate, Shard
 from airflow_provider_openai_batch.core.store.transaction import Transaction
 from airflow_provider_openai_batch.errors import BatchNotFoundError, ConfigurationError, OpenAIBatchError
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from airflow_provider_openai_batch.core.store.records import Finish, Job, Shard
+from airflow_provider_openai_batch.core.store.jobs import Finish, Job
+from airflow_provider_openai_batch.core.store.shards import Shard
 
 LEAST_SECONDS = 4 * 3600
 TIMES_SLOWER = 3

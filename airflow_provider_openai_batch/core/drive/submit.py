@@ -12,7 +12,8 @@ from airflow_provider_openai_batch.core.drive.service import CALL_SECONDS, Servi
 from airflow_provider_openai_batch.core.drive.steps import Action, Decision, Step
 from airflow_provider_openai_batch.core.drive.view import load_view
 from airflow_provider_openai_batch.core.runtime import OvertakenError, Runtime
-from airflow_provider_openai_batch.core.store.records import Job, Shard, State
+from airflow_provider_openai_batch.core.store.jobs import Job
+from airflow_provider_openai_batch.core.store.shards import Shard, State
 
 log = logging.getLogger(__name__)
 

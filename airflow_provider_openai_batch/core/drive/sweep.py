@@ -9,7 +9,8 @@ from airflow_provider_openai_batch.core.drive.service import Service
 from airflow_provider_openai_batch.core.drive.steps import Step
 from airflow_provider_openai_batch.core.drive.submit import upload_name
 from airflow_provider_openai_batch.core.runtime import OvertakenError, Runtime
-from airflow_provider_openai_batch.core.store.records import Job, Kind, Shard, State
+from airflow_provider_openai_batch.core.store.jobs import Job
+from airflow_provider_openai_batch.core.store.shards import Kind, Shard, State
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING
 from airflow_provider_openai_batch.core.account import Account
 from airflow_provider_openai_batch.core.admit.budget import DAY_SECONDS, Budget
 from airflow_provider_openai_batch.core.admit.ledger import Queue, known_cap, recent_creations
-from airflow_provider_openai_batch.core.store.records import Chore, Job, Shard, Waiter
+from airflow_provider_openai_batch.core.store.jobs import Job
+from airflow_provider_openai_batch.core.store.lanes import Waiter
+from airflow_provider_openai_batch.core.store.shards import Chore, Shard
 
 if TYPE_CHECKING:
     from airflow_provider_openai_batch.core.store.transaction import Transaction

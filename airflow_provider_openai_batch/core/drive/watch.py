@@ -10,7 +10,8 @@ from airflow_provider_openai_batch.core.drive.service import Service
 from airflow_provider_openai_batch.core.drive.steps import Step
 from airflow_provider_openai_batch.core.drive.stops import is_unwanted
 from airflow_provider_openai_batch.core.runtime import Runtime
-from airflow_provider_openai_batch.core.store.records import Job, Shard, State
+from airflow_provider_openai_batch.core.store.jobs import Job
+from airflow_provider_openai_batch.core.store.shards import Shard, State
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from airflow_provider_openai_batch.core.judge.causes import STATUS_OF, Cause
-from airflow_provider_openai_batch.core.store.records import Failure
+from airflow_provider_openai_batch.core.store.jobs import Failure
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -22,7 +22,8 @@ from airflow_provider_openai_batch.core.merge.layout import Layout
 from airflow_provider_openai_batch.core.split.carry import Rows
 from airflow_provider_openai_batch.core.split.files import RESULTS, build
 from airflow_provider_openai_batch.core.split.snapshot import OWN_FIELDS
-from airflow_provider_openai_batch.core.store.records import Job, Kind, Shard
+from airflow_provider_openai_batch.core.store.jobs import Job
+from airflow_provider_openai_batch.core.store.shards import Kind, Shard
 from airflow_provider_openai_batch.core.workspace import Folder
 
 BUCKET_ROWS = 16_384

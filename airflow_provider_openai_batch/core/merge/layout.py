@@ -5,7 +5,7 @@ from __future__ import annotations
 import pyarrow as pa
 
 from airflow_provider_openai_batch.core.judge.columns import AnswerColumns, only_name
-from airflow_provider_openai_batch.core.store.records import Revision
+from airflow_provider_openai_batch.core.store.jobs import Revision
 from airflow_provider_openai_batch.core.tables.columns import fold, listed
 from airflow_provider_openai_batch.errors import InputError
 

@@ -16,7 +16,8 @@ from airflow_provider_openai_batch.core.locations import Location
 from airflow_provider_openai_batch.core.merge.join import Join
 from airflow_provider_openai_batch.core.merge.report import Report
 from airflow_provider_openai_batch.core.runtime import Runtime
-from airflow_provider_openai_batch.core.store.records import Chore, Job, Shard, State
+from airflow_provider_openai_batch.core.store.jobs import Job
+from airflow_provider_openai_batch.core.store.shards import Chore, Shard, State
 from airflow_provider_openai_batch.core.tables.destinations import FileDestination, open_destination
 from airflow_provider_openai_batch.core.tables.protocols import TableDestination
 from airflow_provider_openai_batch.core.workspace import REPORT, TABLE, reporting_file_errors

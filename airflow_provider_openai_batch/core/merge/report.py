@@ -10,7 +10,7 @@ import msgspec
 
 from airflow_provider_openai_batch.core.count.plan import dollars
 from airflow_provider_openai_batch.core.judge.causes import STATUSES
-from airflow_provider_openai_batch.core.store.records import Failure
+from airflow_provider_openai_batch.core.store.jobs import Failure
 from airflow_provider_openai_batch.errors import ConfigurationError
 
 if TYPE_CHECKING:

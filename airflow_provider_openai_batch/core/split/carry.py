@@ -11,7 +11,8 @@ import pyarrow as pa
 
 from airflow_provider_openai_batch.core.buckets import Numbers
 from airflow_provider_openai_batch.core.split.digests import NEW, Digests, words
-from airflow_provider_openai_batch.core.store.records import Revision, Shard
+from airflow_provider_openai_batch.core.store.jobs import Revision
+from airflow_provider_openai_batch.core.store.shards import Shard
 from airflow_provider_openai_batch.core.workspace import Folder
 
 

@@ -29,17 +29,10 @@ from airflow_provider_openai_batch.core.split.recut import cap_of, count
 from airflow_provider_openai_batch.core.split.reuse import find_answers
 from airflow_provider_openai_batch.core.split.snapshot import Scan
 from airflow_provider_openai_batch.core.split.writer import ShardWriter
-from airflow_provider_openai_batch.core.store.records import (
-    UNSENT,
-    Fate,
-    Job,
-    Kind,
-    Lane,
-    Revision,
-    Shard,
-    State,
-    StoredAnswers,
-)
+from airflow_provider_openai_batch.core.store.jobs import Job, Revision
+from airflow_provider_openai_batch.core.store.lanes import Lane
+from airflow_provider_openai_batch.core.store.records import StoredAnswers
+from airflow_provider_openai_batch.core.store.shards import UNSENT, Fate, Kind, Shard, State
 from airflow_provider_openai_batch.core.tables.columns import require_columns
 from airflow_provider_openai_batch.core.tables.destinations import open_destination, refuse_overlap
 from airflow_provider_openai_batch.core.tables.files import find_files, is_path, source_uris

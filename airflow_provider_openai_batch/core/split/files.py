@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from airflow_provider_openai_batch.core.buckets import Numbers
 from airflow_provider_openai_batch.core.endpoints.replies import TOKEN_COLUMNS
-from airflow_provider_openai_batch.core.store.records import Shard
+from airflow_provider_openai_batch.core.store.shards import Shard
 from airflow_provider_openai_batch.core.workspace import Folder
 
 INDEX = pa.schema(

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from airflow_provider_openai_batch.core.options import Options
-from airflow_provider_openai_batch.core.store.records import Job, Origin
+from airflow_provider_openai_batch.core.store.jobs import Job, Origin
 
 if TYPE_CHECKING:
     from airflow_provider_openai_batch.core.ask.request import Request

@@ -16,7 +16,9 @@ from airflow_provider_openai_batch.core.runtime import OvertakenError, Runtime
 from airflow_provider_openai_batch.core.split.draft import Draft, Known
 from airflow_provider_openai_batch.core.split.order import Order, find_job, job_id_for
 from airflow_provider_openai_batch.core.split.recut import copy_count, lanes_of
-from airflow_provider_openai_batch.core.store.records import Job, Shard, State, StoredAnswers, Trial, Usage
+from airflow_provider_openai_batch.core.store.jobs import Job, Trial, Usage
+from airflow_provider_openai_batch.core.store.records import StoredAnswers
+from airflow_provider_openai_batch.core.store.shards import Shard, State
 from airflow_provider_openai_batch.core.store.transaction import Transaction
 from airflow_provider_openai_batch.core.tables.files import is_path
 from airflow_provider_openai_batch.core.workspace import FIRST_REQUEST, Folder, Nowhere, reporting_file_errors

@@ -16,7 +16,9 @@ from airflow_provider_openai_batch.core.runtime import OvertakenError, Runtime
 from airflow_provider_openai_batch.core.split.carry import Rows
 from airflow_provider_openai_batch.core.split.files import read_lines
 from airflow_provider_openai_batch.core.split.writer import ShardWriter
-from airflow_provider_openai_batch.core.store.records import Job, Kind, Lane, Shard, State
+from airflow_provider_openai_batch.core.store.jobs import Job
+from airflow_provider_openai_batch.core.store.lanes import Lane
+from airflow_provider_openai_batch.core.store.shards import Kind, Shard, State
 from airflow_provider_openai_batch.core.store.transaction import Transaction
 from airflow_provider_openai_batch.core.workspace import Folder
 

@@ -10,7 +10,7 @@ from airflow_provider_openai_batch.core.count.plan import Plan
 from airflow_provider_openai_batch.core.options import Options
 from airflow_provider_openai_batch.core.runtime import Runtime
 from airflow_provider_openai_batch.core.split.order import job_id_for
-from airflow_provider_openai_batch.core.store.records import Job, Origin, Revision
+from airflow_provider_openai_batch.core.store.jobs import Job, Origin, Revision
 from airflow_provider_openai_batch.errors import OpenAIBatchError
 
 

@@ -23,7 +23,8 @@ from airflow_provider_openai_batch.core.split.carry import Rows
 from airflow_provider_openai_batch.core.split.files import INDEX, RESULTS, build, read_lines
 from airflow_provider_openai_batch.core.split.recut import same_revision, writer_for
 from airflow_provider_openai_batch.core.split.writer import ShardWriter
-from airflow_provider_openai_batch.core.store.records import Fate, Job, Kind, Shard
+from airflow_provider_openai_batch.core.store.jobs import Job
+from airflow_provider_openai_batch.core.store.shards import Fate, Kind, Shard
 from airflow_provider_openai_batch.errors import InputError
 
 log = logging.getLogger(__name__)

@@ -16,7 +16,9 @@ from airflow_provider_openai_batch.core.judge.causes import Cause
 from airflow_provider_openai_batch.core.runtime import Runtime
 from airflow_provider_openai_batch.core.split.digests import words
 from airflow_provider_openai_batch.core.split.files import RESULTS, build
-from airflow_provider_openai_batch.core.store.records import Job, Shard, StoredAnswers
+from airflow_provider_openai_batch.core.store.jobs import Job
+from airflow_provider_openai_batch.core.store.records import StoredAnswers
+from airflow_provider_openai_batch.core.store.shards import Shard
 from airflow_provider_openai_batch.core.workspace import Folder, read_table
 
 log = logging.getLogger(__name__)

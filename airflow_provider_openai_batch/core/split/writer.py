@@ -16,7 +16,7 @@ from airflow_provider_openai_batch.core.buckets import Numbers
 from airflow_provider_openai_batch.core.count.costs import Costs
 from airflow_provider_openai_batch.core.judge.causes import Cause
 from airflow_provider_openai_batch.core.split.files import RESULTS, build
-from airflow_provider_openai_batch.core.store.records import Fate, Kind, Shard, State
+from airflow_provider_openai_batch.core.store.shards import Fate, Kind, Shard, State
 from airflow_provider_openai_batch.core.workspace import Folder
 
 

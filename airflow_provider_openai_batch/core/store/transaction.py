@@ -10,7 +10,10 @@ import msgspec
 import sqlalchemy as sa
 
 from airflow_provider_openai_batch.core.store import schema
-from airflow_provider_openai_batch.core.store.records import Chore, Job, Lane, Record, Shard, StoredAnswers, Waiter
+from airflow_provider_openai_batch.core.store.jobs import Job
+from airflow_provider_openai_batch.core.store.lanes import Lane, Waiter
+from airflow_provider_openai_batch.core.store.records import Record, StoredAnswers
+from airflow_provider_openai_batch.core.store.shards import Chore, Shard
 from airflow_provider_openai_batch.errors import ConfigurationError
 
 R = TypeVar("R", bound=Record)

@@ -22,7 +22,8 @@ from airflow_provider_openai_batch.core.runtime import Runtime
 from airflow_provider_openai_batch.core.split.files import INDEX, build
 from airflow_provider_openai_batch.core.split.order import Order, job_id_for
 from airflow_provider_openai_batch.core.split.snapshot import OWN_FIELDS
-from airflow_provider_openai_batch.core.store.records import Job, Kind, Revision, Shard, State
+from airflow_provider_openai_batch.core.store.jobs import Job, Revision
+from airflow_provider_openai_batch.core.store.shards import Kind, Shard, State
 from airflow_provider_openai_batch.core.workspace import Folder, reporting_file_errors
 
 log = logging.getLogger(__name__)
