@@ -54,12 +54,10 @@ def run(args: Namespace) -> int:
         dag_id, cap = _write_dag(home / "dags", args, emulator, store_url)
         emulator.enqueued_token_limit, emulator.error_rate, emulator.run_seconds = cap, 0.05, 0.5
         emulator.expire_batch(after_rows=2)
-        env = standalone.environment(home, home / "dags", emulator.base_url) | {
+        env = standalone.environment(home, home / "dags", emulator.base_url, caps={MODEL: cap}) | {
             "AIRFLOW__OPENAI_BATCH__STORE_URL": store_url,
             "AIRFLOW__OPENAI_BATCH__POLL_INTERVAL": "0.3",
         }
-        connection = json.loads(env["AIRFLOW_CONN_OPENAI_DEFAULT"]) | {"extra": {"enqueued_token_limits": {MODEL: cap}}}
-        env["AIRFLOW_CONN_OPENAI_DEFAULT"] = json.dumps(connection)
         store, log = open_store(store_url), home / "airflow.log"
         print(f"Running the DAG {dag_id} in a throwaway Airflow, under a cap of {cap:,} tokens.", flush=True)
         for arguments in (["db", "migrate"], ["dags", "test", dag_id]):

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import httpx2
 
-from airflow_provider_openai_batch import OpenAIBatchError
+from airflow_provider_openai_batch import OpenAIBatchError, standalone
 from airflow_provider_openai_batch.cli import ui
 from airflow_provider_openai_batch.core.store.database import open_store
 from airflow_provider_openai_batch.core.store.jobs import Origin
@@ -93,7 +93,7 @@ def serving_site(home):
         "AIRFLOW__CORE__AUTH_MANAGER": "airflow.providers.fab.auth_manager.fab_auth_manager.FabAuthManager",
         "AIRFLOW__OPENAI_BATCH__STORE_URL": f"sqlite:///{home}/store.db",
     }
-    with ui.serving(env, [["api-server", "--apps", "core"]]):
+    with standalone.serving(env, [["api-server", "--apps", "core"]]):
         script = [sys.executable, Path(__file__).with_name("fab_users.py")]
         setup = subprocess.run(script, env=env, capture_output=True, text=True)
         assert setup.returncode == 0, setup.stderr

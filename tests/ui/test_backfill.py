@@ -45,7 +45,7 @@ def airflow(tmp_path_factory, served):
     env["AIRFLOW__API__BASE_URL"] += f"{PREFIX}/"
     env["AIRFLOW__OPENAI_BATCH__POLL_INTERVAL"] = "0.3"
     env["AIRFLOW_CONN_OPENAI_DEFAULT"] = env["AIRFLOW_CONN_OPENAI_DEFAULT"].replace(f": {ui.CAP}", ": 100000")
-    with ui.serving(env):
+    with standalone.serving(env):
         airflow = Airflow(env, {"username": "admin", "password": PASSWORD})
         airflow.sign_in()
         until(lambda: airflow.http.get(f"/api/v2/dags/{DAG}").is_success, what="the DAG")
