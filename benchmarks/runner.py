@@ -21,6 +21,8 @@ from benchmarks.meter import WARM_UP_ROWS
 
 EMULATED_ROWS = 10_000
 """Larger jobs go to the stand-in."""
+ONCE_FROM_ROWS = 1_000_000
+"""A case this large is not repeated."""
 SUFFIXES = {"DataFrame": "parquet", "ready-made": "batch.jsonl"}
 
 Figures = dict[str, dict[str, float]]
@@ -50,13 +52,15 @@ class Runner(ExitStack):
 
     def medians(self, cases: Sequence[Case], repeats: int) -> dict[Case, Figures]:
         """The cases take turns, so that a change in the machine's load falls on them all."""
-        rounds = [{case: self._once(case) for case in cases} for _ in range(repeats)]
+        runs: dict[Case, list[Figures]] = {case: [] for case in cases}
+        for case in [*cases, *[case for case in cases if case.rows < ONCE_FROM_ROWS] * (repeats - 1)]:
+            runs[case].append(self._once(case))
         return {
             case: {
-                step: {name: statistics.median(each[case][step][name] for each in rounds) for name in figures}
-                for step, figures in steps.items()
+                step: {name: statistics.median(run[step][name] for run in own) for name in figures}
+                for step, figures in own[0].items()
             }
-            for case, steps in rounds[0].items()
+            for case, own in runs.items()
         }
 
     def _once(self, case: Case) -> Figures:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from benchmarks.case import Case
 
+SIZES = (1_000, 100_000, 1_000_000)
 PIPELINE = ("prepare", "results")
 """`results` is fetch and merge together: from the service's result lines to the finished table."""
 
@@ -47,25 +48,21 @@ SUITES = {
         [Case("ours", endpoint=endpoint) for endpoint in ("responses", "embeddings", "moderations")],
         (1_000, 100_000),
     ),
-    "sizes": Suite("Sizes", [Case("ours"), Case("ours, fast")], (1_000, 100_000, 1_000_000), (*PIPELINE, "merge")),
-    "operators": Suite("The six tasks, each in a process of its own", [Case("operators", cold=True)], steps=()),
-    "command": Suite("Commands, and a DAG file", [Case("command", format="ready-made", cold=True)], steps=()),
+    "sizes": Suite("Sizes", [Case(who) for who in _QUICK_RIVALS], SIZES, compared=True),
+    "operators": Suite("The six tasks, each in a process of its own", [Case("operators", cold=True)], SIZES, ()),
+    "command": Suite("Commands, and a DAG file", [Case("command", format="ready-made", cold=True)], SIZES, ()),
     "reuse": Suite(
         "Reuse: 95% of the rows are among ten times as many stored answers",
         [Case("reuse", text="short", cold=True)],
         (1_000_000,),
         (),
-        repeated=False,
     ),
     "triggerer": Suite("Waiting jobs on one event loop", [Case("triggerer", cold=True)], (1_000,), (), repeated=False),
-    "page": Suite(
-        "The jobs page, with 10,000 jobs in the store", [Case("page", cold=True)], (100_000,), (), repeated=False
-    ),
+    "page": Suite("The jobs page, with 10,000 jobs in the store", [Case("page", cold=True)], (100_000,), ()),
     "scale": Suite(
         "Up to ten million rows",
         [Case("run_job", text="short", cold=True)],
         (100_000, 1_000_000, 10_000_000),
         ("process",),
-        repeated=False,
     ),
 }

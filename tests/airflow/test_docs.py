@@ -11,7 +11,7 @@ from tests.world import ready_made, request_line
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-RUN = ["README.md", "first-dag.md", "operators.md", "caps-and-cost.md", "signals.md"]
+RUN = ["README.md", "first-dag.md", "operators.md", "caps-and-cost.md", "signals.md", "performance.md"]
 
 
 def examples(page):
@@ -22,6 +22,9 @@ def examples(page):
 def test_a_pages_examples_run(page, run_file, emulator, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copy(ROOT / "dags/data/tickets.csv", tmp_path)
+    for year in range(2024, 2027):
+        (tmp_path / f"archive/{year}").mkdir(parents=True)
+        shutil.copy(ROOT / "dags/data/tickets.csv", tmp_path / f"archive/{year}")
     ready_made(tmp_path / "requests.jsonl", [request_line(f"r{n}") for n in range(3)])
     text = ""
     for example in examples(page):
