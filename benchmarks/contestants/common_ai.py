@@ -1,4 +1,4 @@
-"""apache-airflow-providers-common-ai, called as its `LLMBatchOperator` calls it, once for each 50,000 rows."""
+"""apache-airflow-providers-common-ai, called as its `LLMBatchOperator` calls it, once for each batch."""
 
 from __future__ import annotations
 
@@ -13,7 +13,10 @@ from airflow.providers.common.ai.batch.output_schema import build_output_spec
 from airflow.providers.common.ai.batch.results import stream_results_to_jsonl
 from airflow.sdk import ObjectStoragePath
 
-from benchmarks.case import BATCH_ROWS, INSTRUCTIONS, MAX_OUTPUT_TOKENS, MODEL, Job, answer_model, send
+from benchmarks.case import INSTRUCTIONS, MAX_OUTPUT_TOKENS, MODEL, Job, answer_model, send
+
+BATCH_ROWS = 25_000
+"""It refuses a file over 200 MB, which 50,000 multilingual rows are."""
 
 
 def to_disk(folder: Path) -> Any:
