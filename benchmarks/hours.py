@@ -1,6 +1,6 @@
 """Hours under a cap, on the emulator's clock: this scheduler against the usual ways of running batches.
 
-    python -m benchmarks.hours [--seeds 3] [--json]
+    python -m benchmarks.hours [--seeds 5] [--json]
 
 A batch takes 15 minutes to 2 hours under 10,000 requests, 1 to 6 hours up to 30,000 and 4 to 18 above, drawn evenly,
 after a minute of validation. Two in a hundred are so slow that they expire part-way, after 24 hours. The model is an
@@ -211,7 +211,7 @@ COLUMNS = {
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--cap", type=int, default=20_000_000, help="enqueued tokens; a request has 500")
     parser.add_argument("--shard-requests", type=int, help="in place of the size that this package chooses")
     parser.add_argument("--max-poll-interval", type=float)
