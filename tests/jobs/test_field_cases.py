@@ -21,13 +21,13 @@ def test_a_late_refusal_for_tokens_waits_and_creates_again_from_the_same_upload(
     assert report.attempts == {"1": 5}
 
 
-@pytest.mark.parametrize("validate_seconds", [0, 1800], ids=["between tries", "during a try"])
-def test_a_one_row_batch_refused_for_hours_backs_off_until_the_deadline_and_says_why(world, validate_seconds):
+@pytest.mark.parametrize(("validate_seconds", "least"), [(0, 10), (1800, 5)], ids=["between tries", "during a try"])
+def test_a_one_row_batch_refused_for_hours_backs_off_until_the_deadline_and_says_why(world, validate_seconds, least):
     world.emulator.validate_seconds = validate_seconds
     world.emulator.enqueued_token_limit = 1000
     world.emulator.foreign_load(1000)
     world.fails(errors.JobTimeoutError, tickets(1), "refused a batch", timeout=6 * 3600)
-    assert 5 < world.calls("batches.create") < 6 * 12 + 10
+    assert least < world.calls("batches.create") < 6 * 12 + 10
     assert world.calls("files.create") == 1
     in_flight = [batch.input_file_id for batch in world.emulator.batches if not batch.ended]
     assert [file.id for file in world.emulator.files] == in_flight
