@@ -53,7 +53,7 @@ def answers(shape, *bodies, save=None, prefix=""):
     ids = [str(row) for row in range(len(bodies))]
     lines = [result(body, custom_id=custom_id) for custom_id, body in zip(ids, bodies, strict=True)]
     judged = judge_lines(lines, ids, shape.urls[0], shape).table
-    columns = AnswerColumns(shape, prefix, save)
-    arrays = columns.arrays(judged["answer"], judged["tool_calls"], None, 0)
+    columns = AnswerColumns(shape, prefix)
+    arrays = columns.arrays(judged["answer"], judged["tool_calls"], None, 0, save)
     assert [array.type for array in arrays] == [field.type for field in columns.fields]
     return pa.Table.from_arrays(arrays, schema=pa.schema(columns.fields))

@@ -1,6 +1,5 @@
 import base64
 import json
-import re
 import struct
 
 import pyarrow as pa
@@ -69,8 +68,7 @@ def test_images_go_to_files(tmp_path):
 
     body = {"data": [{"b64_json": base64.b64encode(b"\xff\xd8photo").decode()}]}
     paths = answers(AnswerShape(("/v1/images/generations",)), None, body, save=save)["image"].to_pylist()
-    assert paths[0] is None
-    assert re.fullmatch(r"000000001-0-\w{12}\.jpg", paths[1])
+    assert paths == [None, "000000001-0-3f1a99064483.jpg"]
     assert (tmp_path / paths[1]).read_bytes() == b"\xff\xd8photo"
 
 
@@ -83,12 +81,12 @@ def test_each_endpoint_fills_its_own_columns():
     urls = [CHAT, EMBEDDINGS, "/v1/completions"]
     bodies = [chat("x"), vectors([1]), {"choices": [{"text": "y"}]}]
     stored = [verdict(result(body), url=url)["answer"] for url, body in zip(urls, bodies, strict=True)]
-    columns = AnswerColumns(AnswerShape(tuple(urls)), "", None)
-    arrays = columns.arrays(pa.array(stored, pa.large_binary()), pa.nulls(3), pa.array(urls), 0)
+    columns = AnswerColumns(AnswerShape(tuple(urls)), "")
+    arrays = columns.arrays(pa.array(stored, pa.large_binary()), pa.nulls(3), pa.array(urls), 0, None)
     assert [array.to_pylist() for array in arrays] == [["x", None, "y"], [None, [1], None]]
 
 
 def test_a_field_named_like_another_answer_column_is_refused():
     schema = {"type": "object", "properties": {"tool_calls": {"type": "string"}}}
     with pytest.raises(InputError, match="tool_calls"):
-        AnswerColumns(AnswerShape((CHAT,), schema, tool_calls=True), "", None)
+        AnswerColumns(AnswerShape((CHAT,), schema, tool_calls=True), "")

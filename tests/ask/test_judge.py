@@ -153,7 +153,7 @@ def test_any_damage_to_a_line_leaves_each_row_an_answer_or_a_reason(url, body):
     answered = [cause == Cause.OK for cause in table["cause"].to_pylist()]
     assert 0 < sum(answered) < len(ids)
     assert table["error"].is_null().to_pylist() == answered
-    arrays = AnswerColumns(shape, "", lambda name, data: name).arrays(table["answer"], table["tool_calls"], None, 0)
+    arrays = AnswerColumns(shape, "").arrays(table["answer"], table["tool_calls"], None, 0, lambda name, data: name)
     assert arrays[0].is_valid().to_pylist() == answered
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from airflow_provider_openai_batch.core.count.tokens import CL100K, count_each
-from airflow_provider_openai_batch.core.endpoints.endpoint import Columns, Endpoint
+from airflow_provider_openai_batch.core.endpoints.endpoint import Columns, Endpoint, Save
 from airflow_provider_openai_batch.core.endpoints.replies import Check, Reply, Unusable, empty
 from airflow_provider_openai_batch.core.endpoints.tally import Body, Tally, inputs_of
 from airflow_provider_openai_batch.core.judge.causes import Cause
@@ -51,7 +51,7 @@ class EmbeddingColumns(Columns):
         vector = pa.list_(pa.float32())
         return {"embedding": pa.list_(vector) if self.shape.many_inputs else vector}
 
-    def arrays(self, answers: pa.Array, first_row: int) -> list[pa.Array]:
+    def arrays(self, answers: pa.Array, first_row: int, save: Save) -> list[pa.Array]:
         import numpy as np
         import pyarrow as pa
 

@@ -21,16 +21,15 @@ Save = Callable[[str, bytes], str]
 class Columns(ABC):
     """Turns stored answers into output columns. Endpoints that share a class share its columns."""
 
-    def __init__(self, shape: AnswerShape, save: Save) -> None:
+    def __init__(self, shape: AnswerShape) -> None:
         self.shape = shape
-        self.save = save
 
     @abstractmethod
     def types(self) -> dict[str, pa.DataType]:
         """Each column's name and type, in order."""
 
     @abstractmethod
-    def arrays(self, answers: pa.Array, first_row: int) -> list[pa.Array]:
+    def arrays(self, answers: pa.Array, first_row: int, save: Save) -> list[pa.Array]:
         """One array a column, null where the answer is."""
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from airflow_provider_openai_batch.core.count.tokens import O200K
-from airflow_provider_openai_batch.core.endpoints.endpoint import Columns, Endpoint
+from airflow_provider_openai_batch.core.endpoints.endpoint import Columns, Endpoint, Save
 from airflow_provider_openai_batch.core.endpoints.messages import as_list
 from airflow_provider_openai_batch.core.endpoints.replies import Check, Reply, empty
 from airflow_provider_openai_batch.core.endpoints.tally import Body, Tally, whole
@@ -43,18 +43,18 @@ class ImageColumns(Columns):
 
         return {"image": pa.list_(pa.string()) if self.shape.many_inputs else pa.string()}
 
-    def arrays(self, answers: pa.Array, first_row: int) -> list[pa.Array]:
+    def arrays(self, answers: pa.Array, first_row: int, save: Save) -> list[pa.Array]:
         import pyarrow as pa
 
-        paths = [self._paths(answer.as_py(), row) for row, answer in enumerate(answers, first_row)]
+        paths = [self._paths(answer.as_py(), row, save) for row, answer in enumerate(answers, first_row)]
         cells = paths if self.shape.many_inputs else [found and found[0] for found in paths]
         return [pa.array(cells, self.types()["image"])]
 
-    def _paths(self, answer: bytes | None, row: int) -> list[str] | None:
+    def _paths(self, answer: bytes | None, row: int, save: Save) -> list[str] | None:
         if answer is None:
             return None
         return [
-            image if isinstance(image, str) else self.save(_file_name(row, number, image), image)
+            image if isinstance(image, str) else save(_file_name(row, number, image), image)
             for number, image in enumerate(msgspec.msgpack.decode(answer))
         ]
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from airflow_provider_openai_batch.core.count.tokens import O200K
-from airflow_provider_openai_batch.core.endpoints.endpoint import Columns, Endpoint
+from airflow_provider_openai_batch.core.endpoints.endpoint import Columns, Endpoint, Save
 from airflow_provider_openai_batch.core.endpoints.messages import add_parts, as_list
 from airflow_provider_openai_batch.core.endpoints.replies import Check, Reply, empty
 from airflow_provider_openai_batch.core.endpoints.tally import Body, Tally
@@ -58,7 +58,7 @@ class ModerationColumns(Columns):
         types = {"flagged": pa.bool_(), "categories": pa.list_(pa.string()), "category_scores": scores}
         return {name: pa.list_(kind) for name, kind in types.items()} if self.shape.many_inputs else types
 
-    def arrays(self, answers: pa.Array, first_row: int) -> list[pa.Array]:
+    def arrays(self, answers: pa.Array, first_row: int, save: Save) -> list[pa.Array]:
         import pyarrow as pa
 
         rows = [answer and self._cells(_decode_results(answer)) for answer in answers.to_pylist()]

@@ -96,12 +96,12 @@ def check_stored(answer: bytes, check: Callable[[bytes], object]) -> None:
 class TextColumns(Columns):
     """`answer`, or one column for each field of the schema. With several choices, `answer` is a list."""
 
-    def __init__(self, shape: AnswerShape, save: Save) -> None:
+    def __init__(self, shape: AnswerShape) -> None:
         import pyarrow as pa
 
         from airflow_provider_openai_batch.core.endpoints.typed import TypedAnswers
 
-        super().__init__(shape, save)
+        super().__init__(shape)
         self.typed = None if shape.schema is None else TypedAnswers(shape.schema)
         self.kind = self.typed.kind if self.typed else pa.string()
         self.spread = pa.types.is_struct(self.kind) and not shape.many_inputs
@@ -113,7 +113,7 @@ class TextColumns(Columns):
             return {field.name: field.type for field in self.kind}
         return {"answer": pa.list_(self.kind) if self.shape.many_inputs else self.kind}
 
-    def arrays(self, answers: pa.Array, first_row: int) -> list[pa.Array]:
+    def arrays(self, answers: pa.Array, first_row: int, save: Save) -> list[pa.Array]:
         import pyarrow as pa
 
         stored = answers.to_pylist()

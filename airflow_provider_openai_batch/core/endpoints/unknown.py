@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from airflow_provider_openai_batch.core.count.tokens import O200K
-from airflow_provider_openai_batch.core.endpoints.endpoint import Columns, Endpoint
+from airflow_provider_openai_batch.core.endpoints.endpoint import Columns, Endpoint, Save
 from airflow_provider_openai_batch.core.endpoints.replies import Check, Reply
 from airflow_provider_openai_batch.core.endpoints.tally import Body, Tally
 
@@ -39,7 +39,7 @@ class RawColumns(Columns):
 
         return {"response": pa.string()}
 
-    def arrays(self, answers: pa.Array, first_row: int) -> list[pa.Array]:
+    def arrays(self, answers: pa.Array, first_row: int, save: Save) -> list[pa.Array]:
         return [answers.cast(self.types()["response"])]
 
 

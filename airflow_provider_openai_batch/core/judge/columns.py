@@ -15,21 +15,15 @@ from airflow_provider_openai_batch.errors import InputError
 Column: TypeAlias = pa.Array | pa.ChunkedArray
 
 
-def only_name(name: str, data: bytes) -> str:
-    """A `Save` for those who look at a table, and write nothing."""
-    return name
-
-
 class AnswerColumns:
     """`fields` are the answer's columns, then `tool_calls` if the job offers tools. All start with `prefix`."""
 
-    def __init__(self, shape: AnswerShape, prefix: str, save: Save) -> None:
-        """`save` stores an image under a name, and gives its path."""
+    def __init__(self, shape: AnswerShape, prefix: str) -> None:
         self._tool_calls = shape.tool_calls
         urls: dict[type[Columns], list[str]] = {}
         for url in shape.urls:
             urls.setdefault(endpoint_for(url).columns, []).append(url)
-        self._parts = [(columns(shape, save), served) for columns, served in urls.items()]
+        self._parts = [(columns(shape), served) for columns, served in urls.items()]
         types = [entry for columns, _ in self._parts for entry in columns.types().items()]
         types += [("tool_calls", pa.string())] * shape.tool_calls
         names = [name for name, _ in types]
@@ -40,14 +34,16 @@ class AnswerColumns:
             )
         self.fields: list[pa.Field] = [pa.field(prefix + name, kind) for name, kind in types]
 
-    def arrays(self, answers: Column, tool_calls: Column, urls: Column | None, first_row: int) -> list[pa.Array]:
+    def arrays(
+        self, answers: Column, tool_calls: Column, urls: Column | None, first_row: int, save: Save
+    ) -> list[pa.Array]:
         """One array a field, null where the answer is. Each row's URL is needed only if the job has several."""
         arrays = []
         for columns, served in self._parts:
             own = answers
             if len(self._parts) > 1:
                 own = pc.if_else(pc.is_in(urls, pa.array(served)), answers, None)
-            arrays += columns.arrays(_whole(own), first_row)
+            arrays += columns.arrays(_whole(own), first_row, save)
         if self._tool_calls:
             arrays.append(_whole(tool_calls).cast(pa.string()))
         return arrays

@@ -16,7 +16,6 @@ from airflow_provider_openai_batch.core.endpoints.endpoint import Save
 from airflow_provider_openai_batch.core.endpoints.replies import TOKEN_COLUMNS
 from airflow_provider_openai_batch.core.judge.carried import judge_again
 from airflow_provider_openai_batch.core.judge.causes import STATUS_OF, Cause
-from airflow_provider_openai_batch.core.judge.columns import AnswerColumns, only_name
 from airflow_provider_openai_batch.core.judge.failures import Failures
 from airflow_provider_openai_batch.core.merge.layout import Layout
 from airflow_provider_openai_batch.core.split.carry import Rows
@@ -88,8 +87,8 @@ class Join(ExitStack):
             part = slice(start, start + self._size)
             yield results.drop_columns(["custom_id"]).take(leaders[part]), followers[part], True
 
-    def tables(self, save: Save = only_name) -> Iterator[pa.Table]:
-        answers = AnswerColumns(self._job.revision.shape, self._job.revision.prefix, save)
+    def tables(self, save: Save = lambda name, data: name) -> Iterator[pa.Table]:
+        """Without `save`, nothing is written, and an image is only named."""
         row, bucket, outcomes = 0, -1, None
         with self._folder.open(self._job.revision.snapshot) as snapshot:
             for batch in pa.ipc.open_stream(snapshot):
@@ -99,7 +98,7 @@ class Join(ExitStack):
                         outcomes = self._outcomes(bucket)
                     assert outcomes is not None
                     part = outcomes.slice(row % self._size, batch.num_rows)
-                    yield self._joined(batch.slice(0, part.num_rows), part, row, answers)
+                    yield self._joined(batch.slice(0, part.num_rows), part, row, save)
                     batch, row = batch.slice(part.num_rows), row + part.num_rows
         if row != self._job.plan.rows:
             raise OSError(f"{self._folder.location / self._job.revision.snapshot} is cut short")
@@ -120,7 +119,7 @@ class Join(ExitStack):
             outcomes = outcomes.append_column(name, pa.array(sums))
         return outcomes
 
-    def _joined(self, batch: pa.RecordBatch, outcomes: pa.Table, first_row: int, answers: AnswerColumns) -> pa.Table:
+    def _joined(self, batch: pa.RecordBatch, outcomes: pa.Table, first_row: int, save: Save) -> pa.Table:
         *source, custom_id, own_cause, own_error, cut = batch.columns
         cause = pc.coalesce(own_cause, outcomes["cause"], pa.scalar(Cause.CANCELLED, pa.int8()))
         causes = cause.to_numpy()
@@ -139,7 +138,7 @@ class Join(ExitStack):
         urls = pa.array(self._urls, pa.string()).take(outcomes["url"]) if several else None
         columns = [
             *source,
-            *answers.arrays(outcomes["answer"], outcomes["tool_calls"], urls, first_row),
+            *self.layout.answers.arrays(outcomes["answer"], outcomes["tool_calls"], urls, first_row, save),
             pa.array([STATUS_OF[cause] for cause in Cause]).take(cause),
             error,
             attempts,

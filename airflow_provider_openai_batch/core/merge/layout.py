@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pyarrow as pa
 
-from airflow_provider_openai_batch.core.judge.columns import AnswerColumns, only_name
+from airflow_provider_openai_batch.core.judge.columns import AnswerColumns
 from airflow_provider_openai_batch.core.store.jobs import Revision
 from airflow_provider_openai_batch.core.tables.columns import fold, listed
 from airflow_provider_openai_batch.errors import InputError
@@ -22,7 +22,7 @@ OWN_TYPES = {
 
 class Layout:
     def __init__(self, source: pa.Schema, revision: Revision) -> None:
-        self.answers = AnswerColumns(revision.shape, revision.prefix, only_name)
+        self.answers = AnswerColumns(revision.shape, revision.prefix)
         own = OWN_TYPES | ({"batch_cut": pa.bool_()} if revision.cuts else {})
         # Spreadsheets and databases ignore case, so names that differ only in that clash too.
         taken = {fold(name) for name in source.names}
